@@ -1,0 +1,115 @@
+"""Labelled images that are not decoded yet."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from tailwise.data import names
+from tailwise.errors import TailwiseError
+
+MAX_CLASSES = 50_000
+
+
+class Item(NamedTuple):
+    name: str  # what to call the image in messages and predictions
+    content: Any  # a path, the bytes of a file, a Pillow image, an array or a tensor
+
+
+class Source(Protocol):
+    def fetch(self, rows: np.ndarray) -> Iterator[Item]:
+        """The images at `rows`, which ascend."""
+
+    def stamp(self) -> str | None:
+        """Text that changes whenever the images do, or None if there is no telling."""
+
+
+def stamp_files(paths: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        digest.update(bytes(path.absolute()))
+        with contextlib.suppress(OSError):  # a missing file is reported when it is decoded
+            status = path.stat()
+            digest.update(f" {status.st_size} {status.st_mtime_ns}\n".encode())
+    return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Files:
+    paths: Sequence[Path]
+
+    def fetch(self, rows: np.ndarray) -> Iterator[Item]:
+        return (Item(str(self.paths[row]), self.paths[row]) for row in rows)
+
+    def stamp(self) -> str:
+        return stamp_files(self.paths)
+
+
+@dataclass(frozen=True)
+class Indexed:
+    image: Callable[[int], Any]
+
+    def fetch(self, rows: np.ndarray) -> Iterator[Item]:
+        return (Item(f"image {row}", self.image(row)) for row in rows.tolist())
+
+    def stamp(self) -> None:
+        return None
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Some `rows` of a store of images, each with a label that indexes `classes`."""
+
+    classes: tuple[str, ...]
+    labels: np.ndarray
+    rows: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.labels, minlength=len(self.classes))
+
+    def rows_by_class(self) -> list[np.ndarray]:
+        """For each class, the ascending positions of its images."""
+        return np.split(np.argsort(self.labels, kind="stable"), self.counts.cumsum()[:-1])
+
+    def select(self, positions: np.ndarray) -> Self:
+        return replace(self, labels=self.labels[positions], rows=self.rows[positions])
+
+    def with_classes(self, classes: Sequence[str]) -> Self:
+        """The images of the named classes only, labelled by position in `classes`."""
+        position = {name: label for label, name in enumerate(classes)}
+        labels = np.array([position.get(name, -1) for name in self.classes], dtype=np.int64)[self.labels]
+        return replace(self, classes=tuple(classes), labels=labels).select(labels >= 0)
+
+    def without_empty_classes(self) -> Self:
+        return self.with_classes([name for name, count in zip(self.classes, self.counts, strict=True) if count])
+
+    def respelt(self, known: Sequence[str]) -> Self:
+        """With class names spelt as in `known` where they differ from those only in case or spacing."""
+        spelt = names.respell(self.classes, known)
+        return replace(self, classes=tuple(spelt)).with_classes(list(dict.fromkeys(spelt)))
+
+
+@dataclass(frozen=True)
+class Listing(Labelled):
+    source: Source
+
+    @classmethod
+    def of(cls, source: Source, labels: Iterable[object], order: Iterable[str] | None = None) -> Self:
+        """One label per image of `source`. Images labelled None are left out. `order` fixes label order."""
+        spelt = [None if label is None else names.clean(label) for label in labels]
+        used = {name for name in spelt if name is not None}
+        if len(used) > MAX_CLASSES:
+            raise TailwiseError(f"The data has {len(used):,} classes; the limit is {MAX_CLASSES:,}.")
+        ordered = names.in_order(used) if order is None else dict.fromkeys(map(names.clean, order))
+        classes = tuple(name for name in ordered if name in used)
+        position: dict[str | None, int] = {name: label for label, name in enumerate(classes)}
+        numbers = np.array([position.get(name, -1) for name in spelt], dtype=np.int64)
+        return cls(classes, numbers, np.arange(len(spelt)), source).select(numbers >= 0)

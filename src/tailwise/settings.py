@@ -1,0 +1,110 @@
+"""Every setting of a run, with its type, range and default. A method's own settings live beside it."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+
+from tailwise.errors import TailwiseError, choose, unknown
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Level = Annotated[int, Field(ge=0, le=30)]
+Positive = Annotated[float, Field(gt=0)]
+
+
+class Options(BaseModel):
+    """A group of settings that is checked when it is made and never changes."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        """Accept a choice in any letter case, and a list as text with commas or as its only item."""
+        name = str(info.field_name)
+        annotation = cls.model_fields[name].annotation
+        if get_origin(annotation) is Literal and isinstance(value, str):
+            return choose(name, value, get_args(annotation))
+        if get_origin(annotation) is tuple and isinstance(value, str | int | float):
+            return [item.strip() for item in str(value).strip("[]").split(",") if item.strip()]
+        return value
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            name = str(first["loc"][0])
+            if first["type"] == "extra_forbidden":
+                raise unknown("setting", name, cls.model_fields) from None
+            raise TailwiseError(f"Bad setting {name}={values.get(name)!r}: {first['msg'].lower()}.") from None
+
+    def part(self, kind: type["Part"]) -> "Part":
+        return kind(**self.model_dump(include=set(kind.model_fields)))
+
+
+Part = TypeVar("Part", bound=Options)
+
+
+class Architecture(Options):
+    """The network and its preprocessing. These stay as they are when a model is extended."""
+
+    backbone: Literal["resnet32", "resnet32-conv"] = "resnet32"
+    head: Literal["linear", "cosine"] = "linear"
+    image_size: int = Field(32, ge=8, le=2048)
+    mean: tuple[Fraction, Fraction, Fraction] = (0.4914, 0.4822, 0.4465)
+    std: tuple[Positive, Positive, Positive] = (0.2023, 0.1994, 0.2010)
+
+
+class Runtime(Options):
+    """Where and how the work is done. These may change when a run is resumed."""
+
+    device: str = "auto"
+    precision: Literal["auto", "float32", "bf16"] = "auto"
+    compile: bool = False
+    cuda_graphs: bool = True
+
+
+class Settings(Architecture, Runtime):
+    """Described for users in docs/settings.md. A saved model that lacks a setting gets its default."""
+
+    method: str = "balanced-softmax"
+    seed: int = Field(0, ge=0, lt=2**63)
+    evaluate_every: int = Field(1, ge=0)
+
+    imbalance: float | None = Field(None, ge=1)
+    classes: int | None = Field(None, ge=1)
+    validation: float = Field(0, ge=0, lt=1)
+    strict: bool = False
+
+    epochs: int = Field(200, ge=1, le=100_000)
+    batch_size: int = Field(128, ge=1, le=1_000_000)
+    learning_rate: Positive = 0.1
+    momentum: float = Field(0.9, ge=0, lt=1)
+    weight_decay: float = Field(2e-4, ge=0)
+    warmup_epochs: int = Field(5, ge=0)
+    milestones: tuple[Fraction, ...] = (0.8, 0.9)
+    rate_drop: Fraction = 0.01
+
+    crop: Literal["pad", "resized", "none"] = "pad"
+    crop_padding: Fraction = 0.125
+    cutout: bool = False
+    cutout_size: Fraction = 0.5
+    mix: Literal["none", "cmo", "remix"] = "none"
+    augment: Literal["none", "curriculum"] = "none"
+    skip_operations: tuple[str, ...] = ()
+    curriculum: Literal["per-class", "shared", "fixed"] = "per-class"
+    levels: Level | dict[str, Level] | None = None
+    augment_probability: Fraction = 0.5
+    probe_threshold: Fraction = 0.6
+    probe_size: int = Field(10, ge=1, le=10_000)
+    max_level: Level = 10
+
+    memory: int = Field(20, ge=0)
+    memory_budget: int | None = Field(None, ge=1)
+    exemplars: Literal["herding", "random"] = "herding"
+
+    @classmethod
+    def choices(cls, name: str) -> list[str]:
+        return list(get_args(cls.model_fields[name].annotation))
