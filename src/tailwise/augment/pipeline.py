@@ -1,0 +1,23 @@
+"""The order in which a training image is augmented."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from tailwise.augment.basic import cutout, random_crop, random_mirror, random_resized_crop
+from tailwise.augment.operations import operations_without, random_operations
+from tailwise.settings import Settings
+
+
+def augment(images: Tensor, strengths: ArrayLike, settings: Settings, rng: np.random.Generator) -> Tensor:
+    """Crop, mirror, the curriculum's operations, then Cutout. The network normalises, so holes are black."""
+    side = min(images.shape[2:])
+    if settings.crop != "none":
+        crop = random_crop if settings.crop == "pad" else random_resized_crop
+        images = crop(images, round(settings.crop_padding * side), rng)
+    if "mirror" in operations_without(settings.skip_operations):
+        images = random_mirror(images, rng)
+    images = random_operations(images, strengths, rng, skip=settings.skip_operations)
+    if settings.cutout:
+        images = cutout(images, round(settings.cutout_size * side), rng)
+    return images
