@@ -1,0 +1,7 @@
+"""The commands as Python functions. Import them from `tailwise`."""
+
+from tailwise.api.model import Model, load, train
+from tailwise.api.predictions import Prediction
+from tailwise.api.streams import stream
+
+__all__ = ["Model", "Prediction", "load", "stream", "train"]

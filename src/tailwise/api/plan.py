@@ -1,0 +1,97 @@
+"""Resolving what the user asked for into checked settings, a method and hardware."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tailwise import recipes
+from tailwise.augment.operations import operations_without
+from tailwise.engine.hardware import Hardware
+from tailwise.errors import TailwiseError, choose, unknown
+from tailwise.methods import METHODS
+from tailwise.methods.base import Method
+from tailwise.progress import log
+from tailwise.settings import Architecture, Runtime, Settings
+from tailwise.store.trained import Trained
+
+Recipe = str | os.PathLike[str]
+_NOT_INHERITED = {
+    *Runtime.model_fields,
+    "imbalance",
+    "classes",
+    "levels",
+}  # they belong to one run or data set
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    method: Method
+    hardware: Hardware
+
+    def as_dict(self) -> dict[str, Any]:
+        return self.settings.model_dump(mode="json") | self.method.model_dump(mode="json")
+
+
+def for_training(recipe: Recipe, given: Mapping[str, Any]) -> Plan:
+    return _resolve(recipes.read(recipe), given)
+
+
+def for_extending(trained: Trained, recipe: Recipe | None, given: Mapping[str, Any]) -> Plan:
+    """The model's saved settings stand in for the recipe, or lie beneath it if one is named."""
+    saved = {name: value for name, value in trained.run["settings"].items() if name not in _NOT_INHERITED}
+    architecture = trained.network.architecture.model_dump()
+    named = {} if recipe is None else recipes.read(recipe)
+    layers = [saved, architecture, {name: value for name, value in named.items() if name not in architecture}]
+    if not any(layer.get("method") for layer in (named, given)) and not _method(saved.get("method")).incremental:
+        method = "gradient-reweighting"
+        if architecture["head"] not in METHODS[method].heads:
+            method = "balanced-softmax"
+            log.warning(f"Gradient Reweighting needs a linear head, so this model is extended with {method}.")
+        layers.append({"method": method})
+    plan = _resolve(*layers, given)
+    for name, value in plan.settings.part(Architecture).model_dump().items():
+        if value != architecture[name]:
+            raise TailwiseError(f"The model has {name}={architecture[name]!r}, which extending cannot change.")
+    return plan
+
+
+def _method(name: object) -> type[Method]:
+    return METHODS[choose("method", str(name), METHODS)]
+
+
+def _resolve(*layers: Mapping[str, Any]) -> Plan:
+    """Later layers beat earlier ones, and all beat the method's defaults."""
+    values: dict[str, Any] = {}
+    kind = _method(Settings().method)
+    for layer in layers:
+        if layer.get("method") is not None:
+            replaced, kind = kind, _method(layer["method"])
+            if replaced is not kind and "method" in values:
+                values = {name: value for name, value in values.items() if name not in replaced.model_fields}
+        if layer.get("memory") is not None and layer.get("memory_budget") is None:
+            values.pop("memory_budget", None)
+        values |= layer
+    if layers[-1].get("memory") is not None and layers[-1].get("memory_budget") is not None:
+        raise TailwiseError("Give either a memory per class or a memory budget, not both.")
+    values = {**kind.defaults, **values, "method": kind.name}
+
+    for name in values.keys() - Settings.model_fields.keys() - kind.model_fields.keys():
+        if owners := [other.name for other in METHODS.values() if name in other.model_fields]:
+            raise TailwiseError(f"The setting {name} belongs to {', '.join(owners)}, not to {kind.name}.")
+        raise unknown("setting", name, [*Settings.model_fields, *kind.model_fields])
+    settings = Settings.parse({name: value for name, value in values.items() if name in Settings.model_fields})
+    method = kind.parse({name: value for name, value in values.items() if name in kind.model_fields})
+    method.check(settings)
+    _check_curriculum(settings, layers[-1])
+    return Plan(settings, method, Hardware.choose(settings))
+
+
+def _check_curriculum(settings: Settings, given: Mapping[str, Any]) -> None:
+    operations_without(settings.skip_operations)
+    if settings.augment != "curriculum":
+        if settings.levels is not None or given.get("curriculum", "per-class") != "per-class":
+            raise TailwiseError("The settings `curriculum` and `levels` need --augment curriculum.")
+    elif settings.curriculum == "fixed" and settings.levels is None and "curriculum" in given:
+        raise TailwiseError("A fixed curriculum needs `levels`: one for all classes, or one per class name.")

@@ -1,0 +1,73 @@
+"""Labelling any number of images, a block at a time."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from tailwise.data.decode import blocks
+from tailwise.data.folders import images_in
+from tailwise.data.listing import Item
+from tailwise.engine.hardware import Hardware
+from tailwise.engine.inference import outputs
+from tailwise.errors import TailwiseError
+from tailwise.store.trained import Trained
+from tailwise.transfer import send
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One image's label and softmax confidence, or the reason why it could not be read.
+
+    `path` is None for an image that was passed in memory. `top` has the `top_k` likeliest classes with
+    their confidences, the best first.
+    """
+
+    path: str | None
+    label: str | None
+    confidence: float | None
+    error: str | None
+    top: tuple[tuple[str, float], ...]
+
+
+def predict(trained: Trained, images: Any, top_k: int, hardware: Hardware) -> Iterator[Prediction]:
+    if top_k < 1:
+        raise TailwiseError(f"top_k must be 1 or more, not {top_k}.")
+    hardware.place(trained.network)
+    for block in blocks(_items(images), trained.network.architecture.image_size):
+        pixels = send(block.pixels, hardware.device).permute(0, 3, 1, 2)
+        logits = torch.cat([output.logits for output in outputs(trained.network, [pixels], hardware)])
+        best = logits.softmax(1).topk(min(top_k, len(trained.classes)))
+        rows = zip(block.names, block.errors, best.indices.tolist(), best.values.tolist(), strict=True)
+        for name, error, labels, confidences in rows:
+            if error is not None:
+                yield Prediction(name or None, None, None, error, ())
+            else:
+                top = tuple(zip((trained.classes[label] for label in labels), confidences, strict=True))
+                yield Prediction(name or None, *top[0], None, top)
+
+
+def _items(images: Any) -> Iterator[Item]:
+    for image in [images] if _is_one(images) else images:
+        if not isinstance(image, str | os.PathLike):
+            yield Item("", image[0] if isinstance(image, tuple) else image)  # a dataset's (image, label)
+            continue
+        path = Path(image).expanduser()
+        if path.is_dir() and not any(images_in(path)):
+            raise TailwiseError(f"There are no images in {path}.")
+        yield from (Item(str(file), file) for file in (images_in(path) if path.is_dir() else [path]))
+
+
+def _is_one(images: Any) -> bool:
+    """Three axes are one image if the first or last can be channels, and else a batch of grey images."""
+    if isinstance(images, np.ndarray | torch.Tensor):
+        if images.ndim == 3:
+            return images.shape[2] in (1, 3, 4) or (images.shape[0] == 3 and isinstance(images, torch.Tensor))
+        return images.ndim == 2 or images.ndim == 0
+    return isinstance(images, str | bytes | os.PathLike) or not (
+        isinstance(images, Iterable) or hasattr(images, "__getitem__")
+    )

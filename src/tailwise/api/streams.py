@@ -1,0 +1,82 @@
+"""A class-incremental protocol: the classes arrive task by task, and the model is scored after each."""
+
+from pathlib import Path
+from typing import Any
+
+from tailwise import files
+from tailwise.api import inputs, plan
+from tailwise.api.model import Folder
+from tailwise.api.phase import run_phase
+from tailwise.api.scoring import main_split
+from tailwise.data import cuts
+from tailwise.errors import TailwiseError, choose
+from tailwise.metrics.streams import summarise
+from tailwise.progress import log
+from tailwise.store import folder
+from tailwise.store.destination import Destination
+
+
+def stream(
+    data: Any,
+    out: Folder | None = None,
+    *,
+    tasks: int,
+    base: int = 0,
+    order: str = "shuffled",
+    test: Any = None,
+    recipe: plan.Recipe = "cifar-incremental",
+    resume: bool = False,
+    overwrite: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Learn `base` classes, then the rest in `tasks` equal tasks, and return the stream's scores.
+
+    `order` is "ordered" (largest classes first) or "shuffled". With `out`, the scores are saved there as
+    metrics.json, and each phase's model in a folder of its own.
+    """
+    order = choose("order", order, ["ordered", "shuffled"])
+    resolved = plan.for_training(recipe, settings)
+    root = Destination.claim(out, resume=resume, overwrite=overwrite).path
+    if root is not None and (root / folder.MANIFEST).exists():
+        raise TailwiseError(f"{root} holds a model. A stream needs a folder of its own.")
+    prepared = inputs.prepare(
+        data,
+        test,
+        resolved.settings,
+        check=lambda listing: cuts.task_sizes(len(listing.classes), tasks, base),
+    )
+    split = main_split(prepared.scored)
+    if split is None:
+        raise TailwiseError("A stream needs images to score: a test split, --test or --validation.")
+    arrivals = cuts.split_into_tasks(prepared.training, tasks, base, order)
+    if not len(prepared.scored[split].images.with_classes(arrivals[0])):
+        raise TailwiseError(f"The {split} split has no image of the first task's classes.")
+    if root is not None and overwrite and not resume:
+        _clear(root)
+
+    trained, records = None, []
+    for number, classes in enumerate(arrivals, 1):
+        log.info(f"Phase {number} of {len(arrivals)}")
+        arrived = inputs.Inputs(prepared.training.with_classes(classes), prepared.scored)
+        destination = Destination(root and root / f"phase-{number:02}", resume, overwrite)
+        trained = run_phase(resolved, arrived, trained, destination)
+        records.append(trained.metrics)
+        log.info(f"Accuracy on all {len(trained.classes)} classes so far: {trained.metrics[split]['accuracy']:.1%}")
+
+    metrics = summarise(arrivals, [record[split] for record in records])
+    for phase, record in zip(metrics["phases"], records, strict=True):
+        phase |= {key: record[key] for key in ("training_images", "epoch_seconds")}
+    metrics |= {"scored_on": split, "protocol": {"tasks": tasks, "base": base, "order": order}}
+    metrics |= {key: records[-1][key] for key in ("hardware", "versions", "settings")}
+    if root is not None:
+        files.write(root / folder.METRICS, folder.as_json(metrics))
+    return metrics
+
+
+def _clear(root: Path) -> None:
+    """Remove an earlier stream, so that none of its phases can pass for one of this stream's."""
+    folder.remove(root)
+    for phase in root.glob("phase-[0-9]*/"):
+        folder.remove(phase)
+        if not any(phase.iterdir()):
+            phase.rmdir()

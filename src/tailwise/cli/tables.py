@@ -1,0 +1,115 @@
+"""Scores as tables for a person to read. Class names are printed as text, never as markup."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+if TYPE_CHECKING:
+    from tailwise.api.demo import Tour
+
+_GROUPS = {"many": "over 100 training images", "medium": "20 to 100", "few": "under 20"}
+_WEAKEST = 10
+
+
+def _say(content: object = "") -> None:
+    Console(markup=False, highlight=False, emoji=False).print(content, soft_wrap=isinstance(content, str))
+
+
+def _percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1%}"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD)
+    for column, title in enumerate(header):
+        table.add_column(title, justify="right" if column else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(str(cell) if isinstance(cell, str | int) else _percent(cell) for cell in row))
+    _say(table)
+
+
+def scores(title: str, about: Mapping[str, Any]) -> None:
+    rows = [(name.replace("_", " "), about[name]) for name in ("accuracy", "balanced_accuracy")]
+    rows.append(("macro F1", about["macro_f1"]))
+    rows += [(f"{group} ({meaning})", about["groups"][group]) for group, meaning in _GROUPS.items()]
+    _table([title, ""], rows)
+    scored = [(name, row) for name, row in about["classes"].items() if row["support"]]
+    weakest = sorted(scored, key=lambda entry: entry[1]["recall"])[:_WEAKEST]
+    _table(
+        [
+            "Weakest classes" if len(weakest) < len(scored) else "Class",
+            "trained on",
+            "scored",
+            "precision",
+            "recall",
+        ],
+        [(name, row["training_count"], row["support"], row["precision"], row["recall"]) for name, row in weakest],
+    )
+
+
+def run(metrics: Mapping[str, Any]) -> None:
+    split = next((split for split in ("test", "validation") if split in metrics), None)
+    if split is None:
+        _say("Nothing was scored. To see how good a model is, pass --test or --validation.")
+        return
+    scores(f"{split.capitalize()} scores, last epoch", metrics[split])
+    if best := metrics.get("best_test_epoch"):
+        _say(f"Best test epoch, as the papers report (optimistic): {best['accuracy']:.1%} in epoch {best['epoch']}.")
+    if change := metrics.get("extension"):
+        rows = [(f"{age} classes", change["before"][age], change["after"][age]) for age in ("old", "new")]
+        _table(["Accuracy", "before", "after"], rows)
+        if change["after"]["old"] is None:
+            _say("To see what the model has forgotten, pass --test with images of the old classes.")
+
+
+def stream(metrics: Mapping[str, Any]) -> None:
+    _table(
+        ["Phase", "classes", "accuracy", "first task", "newest task"],
+        [
+            (
+                number,
+                len(phase["class_accuracy"]),
+                phase["accuracy"],
+                *(phase["task_accuracy"][i] for i in (0, -1)),
+            )
+            for number, phase in enumerate(metrics["phases"], 1)
+        ],
+    )
+    rows = [(name.replace("_", " "), metrics[name]) for name in ("average_accuracy", "final_accuracy", "forgetting")]
+    rows += [(f"  {group} ({meaning})", metrics["group_forgetting"][group]) for group, meaning in _GROUPS.items()]
+    _table([f"{metrics['scored_on'].capitalize()} scores", ""], rows)
+
+
+def choices(by_kind: Mapping[str, Sequence[str]], summaries: Mapping[str, str]) -> None:
+    _say("methods:")
+    for name, summary in summaries.items():
+        _say(f"  {name:22}{summary}")
+    for kind, names in by_kind.items():
+        if kind != "methods" and names:
+            _say(f"{kind}: {', '.join(names)}")
+
+
+def tour(result: "Tour") -> None:
+    counts = next(iter(result.trained.values())).counts
+    _say(f"1. Train on a long tail of digits. Images of 0 to 7: {', '.join(map(str, counts.values()))}.")
+    tests = {name: model.metrics["test"] for name, model in result.trained.items()}
+    _table(
+        ["Test accuracy", "all classes", "rare classes (under 20 images)"],
+        [(name, test["accuracy"], test["groups"]["few"]) for name, test in tests.items()],
+    )
+    _say("2. Add the digits 8 and 9 to the second model.")
+    changes = {name: model.metrics["extension"] for name, model in result.extended.items()}
+    moments = {"before": next(iter(changes.values()))["before"]} | {name: c["after"] for name, c in changes.items()}
+    _table(
+        ["Test accuracy", "old classes", "new classes"],
+        [(name, m["old"], m["new"]) for name, m in moments.items()],
+    )
+    _say("3. Predict with the extended model.")
+    _table(
+        ["Image", "label", "confidence"],
+        [("/".join(Path(str(p.path)).parts[-3:]), str(p.label), p.confidence) for p in result.predictions],
+    )

@@ -1,0 +1,47 @@
+"""The work of one epoch: the curriculum's probe, then a pass over the data."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tailwise.augment.curriculum import Curriculum
+from tailwise.augment.pipeline import augment
+from tailwise.engine.batches import batches
+from tailwise.engine.feed import Feed
+from tailwise.engine.hardware import Hardware
+from tailwise.engine.inference import predicted_labels
+from tailwise.engine.schedule import learning_rate
+from tailwise.engine.stage import Stage
+from tailwise.engine.step import Graphed, Step
+
+
+class Epochs:
+    """A stage on its device, ready to train."""
+
+    def __init__(self, stage: Stage, hardware: Hardware, curriculum: Curriculum | None) -> None:
+        self.stage, self.hardware, self.curriculum = stage, hardware, curriculum
+        self.feed = Feed(stage.data, hardware.device)
+        self.step = Step(stage, hardware)
+        self._take_step = Graphed(self.step) if hardware.cuda_graphs else self.step
+
+    def probe(self, rng: np.random.Generator) -> None:
+        if self.curriculum is None or self.stage.settings.curriculum == "fixed":
+            return
+
+        def predict(rows: np.ndarray, strength: int) -> np.ndarray:
+            chunks = map(self.feed.take, self.feed.chunks(rows))
+            augmented = (augment(images, strength, self.stage.settings, rng) for images in chunks)
+            return predicted_labels(self.stage.network, augmented, self.hardware)
+
+        self.curriculum.update(self.stage.data.labels, predict, rng)
+
+    def train(self, epoch: int, rng: np.random.Generator, advance: Callable[[int], None]) -> float:
+        """Learn from every image once, and return the mean loss."""
+        self.step.train()
+        self.step.objective.start_epoch(epoch)
+        self.step.learning_rate.fill_(learning_rate(self.stage.settings, epoch))
+        self.step.loss_sum.zero_()
+        for batch in batches(self.feed, self.stage.settings, self.curriculum, epoch, rng):
+            self._take_step(batch)
+            advance(len(batch.labels))
+        return float(self.step.loss_sum) / len(self.stage.data)

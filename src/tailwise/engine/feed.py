@@ -1,0 +1,39 @@
+"""Getting a set's pixels onto the device in bulk."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tailwise.data.imageset import ImageSet
+from tailwise.transfer import send
+
+
+class Feed:
+    """Keeps the set on a GPU if it takes under a quarter of the free memory, and otherwise sends chunks."""
+
+    def __init__(self, data: ImageSet, device: torch.device) -> None:
+        self.data, self.device = data, device
+        on_cuda = device.type == "cuda"
+        # Augmentation works in several times a chunk's size, and makes a fixed number of calls per chunk.
+        self._chunk_size = (2**26 if on_cuda else 2**22) // data.image_bytes
+        self._resident = None
+        if on_cuda and len(data) * data.image_bytes < torch.cuda.mem_get_info(device)[0] // 4:
+            self._resident = torch.empty((len(data), *data.image_shape), dtype=torch.uint8, device=device)
+            for rows in self.chunks(np.arange(len(data))):
+                self._resident[send(rows, device)] = send(data.pixels(rows), device)
+
+    def chunks(self, rows: np.ndarray, multiple: int = 1) -> Iterator[np.ndarray]:
+        """`rows` in runs that fit the device, each but the last a multiple of `multiple` long."""
+        size = max(1, self._chunk_size // multiple) * multiple
+        return (rows[start : start + size] for start in range(0, len(rows), size))
+
+    def take(self, rows: np.ndarray) -> Tensor:
+        """(N, 3, H, W) pixels."""
+        if self._resident is None:
+            return send(self.data.pixels(rows), self.device).permute(0, 3, 1, 2)
+        return self._resident[send(rows, self.device)].permute(0, 3, 1, 2)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.take, self.chunks(np.arange(len(self.data))))

@@ -1,0 +1,95 @@
+"""Choosing a device and a precision, and getting the most from them."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from tailwise.errors import TailwiseError
+from tailwise.settings import Runtime
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str = "float32"
+    compile: bool = False
+    cuda_graphs: bool = False
+
+    @classmethod
+    def choose(cls, runtime: Runtime) -> Self:
+        device = _device(runtime.device)
+        has_bf16 = _has_bf16(device)
+        if runtime.precision == "bf16" and not has_bf16:
+            raise TailwiseError(f"The device {device} has no bf16 arithmetic. Use the precision 'float32'.")
+        precision = "bf16" if has_bf16 and runtime.precision != "float32" else "float32"
+        return cls(device, precision, runtime.compile, runtime.cuda_graphs and device.type == "cuda")
+
+    def place(self, module: nn.Module) -> None:
+        module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        if self.precision == "float32":
+            return nullcontext()
+        return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)  # a graph cannot cache
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """Tune PyTorch for a long run, and hand the caller's random state back afterwards."""
+        on_cuda = self.device.type == "cuda"
+        if self.device.type == "cpu":
+            _keep_freed_memory()
+        benchmark = torch.backends.cudnn.benchmark
+        torch.backends.cudnn.benchmark = True
+        try:
+            with (
+                torch.cuda.device(self.device if on_cuda else -1),
+                torch.random.fork_rng([self.device] if on_cuda else []),
+                torch.enable_grad(),
+            ):
+                yield
+        finally:
+            torch.backends.cudnn.benchmark = benchmark
+
+    def describe(self) -> dict[str, Any]:
+        on_cuda = self.device.type == "cuda"
+        return {
+            "device": self.device.type,
+            "name": torch.cuda.get_device_name(self.device) if on_cuda else torch.cpu.get_capabilities()["cpu_name"],
+            "threads": torch.get_num_threads(),
+            "precision": self.precision,
+        }
+
+
+def _device(name: str) -> torch.device:
+    name = name.strip().lower()
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and torch.cuda.is_available():
+        name = f"cuda:{torch.cuda.current_device()}"
+    present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    present += ["mps"] * torch.backends.mps.is_available()
+    if name not in present:
+        raise TailwiseError(f"There is no device {name!r} here. Choose from: auto, {', '.join(present)}.")
+    return torch.device(name)
+
+
+def _has_bf16(device: torch.device) -> bool:
+    """Whether bf16 runs in hardware. PyTorch would emulate it elsewhere, many times slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning each step's activations to the kernel, only to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 32 << 20)
+        libc.mallopt(trim_threshold, 1 << 30)

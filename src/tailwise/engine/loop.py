@@ -1,0 +1,105 @@
+"""Running a phase's stages, epoch by epoch, from wherever the checkpoint left off."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import torch
+
+from tailwise import progress
+from tailwise.augment.curriculum import Curriculum
+from tailwise.engine.checkpoint import Checkpoint
+from tailwise.engine.epochs import Epochs
+from tailwise.engine.hardware import Hardware
+from tailwise.engine.schedule import learning_rate
+from tailwise.engine.stage import Stage
+from tailwise.errors import TailwiseError
+from tailwise.networks.classifier import Classifier
+from tailwise.progress import log
+
+
+@dataclass(frozen=True)
+class Loop:
+    hardware: Hardware
+    seed: tuple[int, ...]
+    checkpoint: Checkpoint
+    curriculum: Curriculum | None
+    evaluate: Callable[[Classifier], dict[str, Any]]  # scores by the name of their split
+
+    def run(self, stages: Iterable[Stage]) -> Classifier:
+        """Train each stage and return the last one's network.
+
+        On a resume the method's code runs again from the top, and a finished stage is restored instead of
+        trained. So the method rebuilds its own networks, and needs no code for resuming.
+        """
+        with self.hardware.training():
+            self._seeded(0, 0)
+            for number, stage in enumerate(stages):
+                self._run_stage(number, stage)
+                self._seeded(number + 1, 0)
+        return stage.network.eval()
+
+    def _seeded(self, stage: int, point: int) -> np.random.Generator:
+        """Make all that follows depend on this point of the run alone, and not on what went before."""
+        rng = np.random.default_rng([*self.seed, stage, point])
+        torch.manual_seed(int(rng.integers(2**63)))
+        return rng
+
+    def _run_stage(self, number: int, stage: Stage) -> None:
+        epochs = Epochs(stage, self.hardware, self.curriculum)
+        levels = {} if self.curriculum is None else {"levels": torch.from_numpy(self.curriculum.levels)}
+        done, total, size = self.checkpoint.epochs_done(number), stage.settings.epochs, len(stage.data)
+        if done:
+            state = self.checkpoint.state(number)
+            for name, value in levels.items():
+                value.copy_(state.pop(name))
+            epochs.step.load_state_dict(state)
+            log.info(f"Resuming after epoch {done} of {total}.")
+        started = time.perf_counter()
+        with progress.bar("Training", total * size, done * size) as advance:
+            for epoch in range(done, total):
+                record = self._run_epoch(epochs, epoch, self._seeded(number, epoch + 1), advance)
+                self.checkpoint.save(number, epochs.step.state_dict() | levels, record)
+                pace = (time.perf_counter() - started) / (epoch + 1 - done)
+                log.info(_summary(record, total, pace * (total - epoch - 1)))
+
+    def _run_epoch(
+        self, epochs: Epochs, epoch: int, rng: np.random.Generator, advance: Callable[[int], None]
+    ) -> dict[str, Any]:
+        settings = epochs.stage.settings
+        times = [time.perf_counter()]
+        epochs.probe(rng)
+        times.append(time.perf_counter())
+        loss = epochs.train(epoch, rng, advance)
+        if not epochs.step.is_finite():
+            kept = self.checkpoint.path is not None and self.checkpoint.history
+            raise TailwiseError(
+                f"The loss or the weights stopped being finite in epoch {epoch + 1}; try a lower learning_rate."
+                + (f" The last good checkpoint is {self.checkpoint.path}." if kept else "")
+            )
+        times.append(time.perf_counter())
+        due = settings.evaluate_every and (epoch + 1) % settings.evaluate_every == 0
+        scores = self.evaluate(epochs.stage.network) if due else {}
+        times.append(time.perf_counter())
+        return {
+            "epoch": epoch + 1,
+            "loss": loss,
+            "learning_rate": learning_rate(settings, epoch),
+            "seconds": dict(zip(("probe", "train", "evaluate"), np.diff(times).round(3).tolist(), strict=True)),
+            **{split: {key: about[key] for key in _PER_EPOCH} for split, about in scores.items()},
+            "levels": None if self.curriculum is None else self.curriculum.levels.tolist(),
+        }
+
+
+_PER_EPOCH = ("accuracy", "balanced_accuracy", "groups")
+
+
+def _summary(record: dict[str, Any], epochs: int, seconds_left: float) -> str:
+    parts = [f"epoch {record['epoch']}/{epochs}", f"loss {record['loss']:.3f}"]
+    if record["levels"] is not None:
+        parts.append(f"mean level {np.mean(record['levels']):.1f}")
+    parts += [f"{split} {record[split]['accuracy']:.1%}" for split in ("validation", "test") if split in record]
+    return "  ".join([*parts, f"{timedelta(seconds=round(seconds_left))} left"])

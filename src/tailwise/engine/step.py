@@ -1,0 +1,87 @@
+"""One optimiser step. It never waits for the device, so on CUDA it can be replayed as a graph."""
+
+from collections import Counter
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from tailwise.engine.hardware import Hardware
+from tailwise.engine.stage import Batch, Stage
+
+
+class Step(nn.Module):
+    """Its `state_dict` is all that a stage needs to go on: network, objective and momentum."""
+
+    def __init__(self, stage: Stage, hardware: Hardware) -> None:
+        super().__init__()
+        self.network, self.objective = stage.network, stage.objective
+        hardware.place(self)
+        if stage.teacher is not None:
+            hardware.place(stage.teacher.eval().requires_grad_(False))
+        self._stage, self._hardware = stage, hardware
+        self.loss_sum = torch.zeros((), device=hardware.device)
+        self.learning_rate = torch.zeros((), device=hardware.device)
+
+        parameters = {name: value for name, value in self.named_parameters() if value.requires_grad}
+        self._optimiser = torch.optim.SGD(
+            parameters.values(),
+            self.learning_rate,
+            stage.settings.momentum,
+            weight_decay=stage.settings.weight_decay,
+            fused=True,
+        )
+        self.momentum = nn.Module()
+        for name, parameter in parameters.items():
+            buffer = self._optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+            self.momentum.register_buffer(name.replace(".", "-"), buffer)
+        self._loss = torch.compile(self.objective.forward) if hardware.compile else self.objective.forward
+
+    def forward(self, batch: Batch) -> None:
+        self._optimiser.zero_grad()
+        with self._hardware.autocast():
+            loss = self._loss(self.network, batch, self._stage.teacher)
+        loss.backward()
+        self._optimiser.step()
+        self.loss_sum.add_(loss.detach(), alpha=len(batch.labels))
+
+    def is_finite(self) -> bool:
+        """Whether the loss and the whole state are finite. This waits for the device."""
+        state = [value for value in self.state_dict().values() if value.is_floating_point()]
+        return bool(nn.utils.get_total_norm([self.loss_sum, *state]).isfinite())
+
+
+class Graphed:
+    """Replays a step as a CUDA graph, one for each shape of batch.
+
+    A small network's step is hundreds of kernels that each take less time to run than to launch.
+    """
+
+    _WARM_UP = 2  # ordinary steps before a shape is recorded, in which cuDNN picks its kernels
+
+    def __init__(self, step: Callable[[Batch], None]) -> None:
+        self._step = step
+        self._stream = torch.cuda.Stream()
+        self._seen: Counter[tuple[int, bool]] = Counter()
+        self._graphs: dict[tuple[int, bool], tuple[torch.cuda.CUDAGraph, Batch]] = {}
+
+    def __call__(self, batch: Batch) -> None:
+        shape = len(batch.labels), batch.partners is None
+        self._seen[shape] += 1
+        if self._seen[shape] <= self._WARM_UP:
+            self._stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self._stream):
+                self._step(batch)
+            torch.cuda.current_stream().wait_stream(self._stream)
+            return
+        if shape not in self._graphs:
+            graph = torch.cuda.CUDAGraph()
+            inputs = Batch._make(part.clone() if isinstance(part, Tensor) else part for part in batch)
+            with torch.cuda.graph(graph, stream=self._stream):
+                self._step(inputs)
+            self._graphs[shape] = graph, inputs
+        graph, inputs = self._graphs[shape]
+        for slot, part in zip(inputs, batch, strict=True):
+            if isinstance(slot, Tensor) and isinstance(part, Tensor):
+                slot.copy_(part)
+        graph.replay()

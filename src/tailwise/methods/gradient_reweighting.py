@@ -1,0 +1,59 @@
+"""Gradient Reweighting as a method. The formulas are in `tailwise.losses.GradientReweighter`."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from pydantic import Field
+from torch import Tensor
+
+from tailwise.engine.stage import Batch, Objective, Stage
+from tailwise.losses import GradientReweighter
+from tailwise.memory import quota
+from tailwise.methods.base import Method, Phase
+from tailwise.networks.classifier import Classifier
+
+
+class Reweighting(Objective):
+    def __init__(self, reweighter: GradientReweighter) -> None:
+        super().__init__()
+        self.reweighter = reweighter
+
+    def forward(self, network: Classifier, batch: Batch, teacher: Classifier | None) -> Tensor:
+        features, logits = network(batch.images)
+        teacher_logits = None if teacher is None else teacher(batch.images).logits
+        return self.reweighter(features, network.head, batch.targets(logits.shape[1]), teacher_logits)
+
+
+class GradientReweighting(Method):
+    """Rebalances the head's gradients between classes, between old and new, and against distillation."""
+
+    name = "gradient-reweighting"
+    heads = ("linear",)
+    incremental = True
+
+    gamma: float = Field(1.0, ge=0)
+    lambda_b: float = Field(0.7, ge=0)
+    class_balance: bool = True
+    task_balance: bool = True
+    loss_balance: bool = True
+    regularised_softmax: bool = True
+    distribution_aware: bool = True
+    task_ratio: Literal["code", "paper"] = "code"
+    softmax_prior: Literal["code", "paper"] = "code"
+
+    def objective(self, phase: Phase) -> Reweighting:
+        known = len(phase.old_counts)
+        capped = known and self.softmax_prior == "paper"
+        reweighter = GradientReweighter(
+            phase.data.counts,
+            phase.old_counts,
+            exemplars=phase.memory.counts[:known],
+            prior_cap=max(1, quota(phase.settings, known)) if capped else None,
+            **self.model_dump(exclude={"softmax_prior"}),
+        )
+        return Reweighting(reweighter)
+
+    def stages(self, phase: Phase) -> Iterator[Stage]:
+        objective = self.objective(phase)
+        teacher = None if objective.reweighter.distillation is None else phase.previous
+        yield Stage(phase.network(), phase.data, objective, phase.settings, teacher)

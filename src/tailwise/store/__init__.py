@@ -1,0 +1,1 @@
+"""A trained model and its folder. docs/model-format.md describes the format."""

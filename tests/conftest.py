@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+
+import tailwise
+from tests.helpers import QUICK, colours, write_folders
+
+settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)  # the tensors here are too small to share out
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TAILWISE_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Class folders under train/ and test/. Do not change them."""
+    root = tmp_path_factory.mktemp("photos")
+    write_folders(root / "train", *colours({"red": 24, "green": 12, "blue": 4}))
+    write_folders(root / "test", *colours({"red": 5, "green": 5, "blue": 5}, seed=1))
+    return root
+
+
+@pytest.fixture(scope="session")
+def saved(photos, tmp_path_factory):
+    """The folder of a model that has learnt `photos`. Do not change it."""
+    folder = tmp_path_factory.mktemp("saved") / "model"
+    tailwise.train(photos, folder, **QUICK | {"epochs": 12, "memory": 6})
+    return folder

@@ -1,0 +1,69 @@
+"""Tiny data that a network learns in a few steps, and ways to stop and compare runs."""
+
+import contextlib
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from tailwise.engine.checkpoint import Checkpoint
+
+QUICK = {"image_size": 8, "epochs": 2, "batch_size": 16, "learning_rate": 0.01, "device": "cpu", "precision": "float32"}
+QUICK_FLAGS = [f"--set={name}={value}" for name, value in QUICK.items()]
+COLOURS = {
+    "red": (200, 40, 40),
+    "green": (40, 200, 40),
+    "blue": (40, 40, 200),
+    "yellow": (200, 200, 40),
+    "cyan": (40, 200, 200),
+    "pink": (200, 40, 200),
+}
+
+
+def colours(counts, seed=0, size=8):
+    """Noisy squares of colour, as (images, labels). A class's images do not depend on the other classes."""
+    images, labels = [], []
+    for name, count in counts.items():
+        colour = COLOURS[name.strip().lower()]
+        noise = np.random.default_rng([seed, *colour]).integers(-40, 41, (count, size, size, 3))
+        images.append((noise + colour).astype(np.uint8))
+        labels += [name] * count
+    return np.concatenate(images), labels
+
+
+def write_folders(root, images, labels):
+    for number, (image, label) in enumerate(zip(images, labels, strict=True)):
+        (root / label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(root / label / f"{number:03}.png")
+    return root
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def weights(model):
+    return torch.cat([value.flatten().double().cpu() for value in model._trained.network.state_dict().values()])
+
+
+def assert_same_model(first, second):
+    assert (first.classes, first.counts, first.levels) == (second.classes, second.counts, second.levels)
+    assert torch.equal(weights(first), weights(second))
+    assert np.array_equal(first._trained.memory.pixels(), second._trained.memory.pixels())
+
+
+@contextlib.contextmanager
+def interrupted(after):
+    """Expect the block to be stopped by Ctrl-C, once `after` epochs have been checkpointed."""
+    save, left = Checkpoint.save, [after]
+
+    def save_or_stop(*arguments):
+        if not left[0]:
+            raise KeyboardInterrupt
+        left[0] -= 1
+        save(*arguments)
+
+    with mock.patch.object(Checkpoint, "save", save_or_stop), pytest.raises(KeyboardInterrupt):
+        yield

@@ -1,0 +1,76 @@
+"""Run with `pytest -m gpu` on a machine that has a CUDA device."""
+
+import numpy as np
+import pytest
+import torch
+
+import tailwise
+from tailwise.augment import OPERATIONS, apply_operation
+from tailwise.augment.pipeline import augment
+from tailwise.engine.step import Graphed
+from tailwise.methods import METHODS
+from tailwise.settings import Settings
+from tests.helpers import QUICK, colours, interrupted, weights
+
+pytestmark = pytest.mark.gpu
+ON_GPU = QUICK | {"device": "cuda"}
+OLD, NEW = colours({"red": 40, "green": 25, "blue": 5}), colours({"yellow": 30, "cyan": 8})
+TEST = colours({"red": 5, "green": 5, "blue": 5}, seed=1)
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_operations_give_the_same_pixels_as_on_the_cpu(name, rng):
+    images = torch.from_numpy(rng.integers(20, 230, (62, 3, 29, 40), dtype=np.uint8))
+    strengths, signs = np.arange(62) // 2, np.resize([-1, 1], 62)
+    on_gpu = apply_operation(name, images.cuda(), strengths, signs)
+    assert torch.equal(on_gpu.cpu(), apply_operation(name, images, strengths, signs))
+
+
+@pytest.mark.parametrize("crop", ["pad", "resized"])
+def test_the_pipeline_gives_the_same_pixels_and_never_waits(crop, rng):
+    images = torch.from_numpy(rng.integers(256, size=(300, 3, 32, 32), dtype=np.uint8))
+    settings, strengths, on_gpu = Settings(crop=crop, cutout=True), np.arange(300) % 11, images.cuda()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        on_gpu = augment(on_gpu, strengths, settings, np.random.default_rng(1))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.equal(on_gpu.cpu(), augment(images, strengths, settings, np.random.default_rng(1)))
+
+
+@pytest.fixture
+def repeatable(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_graphs_train_as_ordinary_steps_do(method, repeatable, monkeypatch):
+    """Five epochs take in a warm-up, a drop of the rate, the switch of DRW, and mixed and plain batches."""
+    replay, replays = torch.cuda.CUDAGraph.replay, []
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    models = []
+    for graphs in (False, True):
+        assert not replays
+        first = tailwise.train(
+            OLD, **ON_GPU | {"epochs": 5}, method=method, mix="cmo", rate_drop=0.5, cuda_graphs=graphs
+        )
+        models.append(first.extend(NEW, method=method, device="cuda", precision="float32", cuda_graphs=graphs))
+    assert len(replays) > 2 * Graphed._WARM_UP
+    torch.testing.assert_close(*map(weights, models), rtol=1e-4, atol=1e-5)
+
+
+def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, repeatable):
+    settings = ON_GPU | {"epochs": 5, "method": "gradient-reweighting", "augment": "curriculum"}
+    with interrupted(after=3):
+        tailwise.train(OLD, tmp_path / "model", **settings)
+    resumed = tailwise.train(OLD, tmp_path / "model", resume=True, **settings)
+    torch.testing.assert_close(weights(resumed), weights(tailwise.train(OLD, **settings)), rtol=1e-4, atol=1e-5)
+
+
+def test_automatic_choices_learn_and_the_model_works_on_the_cpu(tmp_path):
+    settings = QUICK | {"device": "auto", "precision": "auto", "epochs": 15}
+    model = tailwise.train(OLD, tmp_path / "model", test=TEST, **settings)
+    assert model.metrics["hardware"]["device"] == "cuda"
+    assert model.metrics["test"]["accuracy"] == 1
+    for device in ("cuda", "cpu"):
+        assert [p.label for p in tailwise.load(tmp_path / "model", device=device).predict(TEST[0])] == TEST[1]
