@@ -1,0 +1,1 @@
+"""Timings. Run each from the checkout as `python -m benchmarks.NAME`, on an otherwise idle machine."""

@@ -1,0 +1,97 @@
+"""Time a CIFAR-100-LT epoch with the curriculum and Cutout, our way and the usual way.
+
+Every class stands at the same level and passes all of its probes, so both ways do the same work and our
+probe's early stop saves nothing. Each way runs in a process of its own, so that its peak memory is its own.
+"""
+
+import argparse
+import json
+import multiprocessing
+import resource
+import statistics
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+from benchmarks.usual import Usual
+from tailwise.api import inputs, plan
+from tailwise.augment import Curriculum
+from tailwise.data.imageset import ImageSet
+from tailwise.engine.epochs import Epochs
+from tailwise.methods.base import Phase
+
+LEVELS = (0, 5)
+
+
+class Ours:
+    def __init__(self, data: ImageSet, resolved: plan.Plan) -> None:
+        phase = Phase(resolved.settings, data, data.select(np.arange(0)), np.zeros(0), None)
+        self.curriculum, self.hardware = Curriculum(len(data.classes), threshold=-1), resolved.hardware
+        with self.hardware.training():
+            self.epochs = Epochs(next(resolved.method.stages(phase)), self.hardware, self.curriculum)
+
+    def epoch(self, level: int, rng: np.random.Generator) -> dict[str, float]:
+        with self.hardware.training():
+            started = time.perf_counter()
+            self.curriculum.levels[:] = level
+            self.epochs.probe(rng)
+            probed = time.perf_counter()
+            self.curriculum.levels[:] = level
+            self.epochs.train(0, rng, lambda images: None)
+            return {"probe": probed - started, "train": time.perf_counter() - probed}
+
+
+def _plan(arguments: argparse.Namespace) -> plan.Plan:
+    given = {name: getattr(arguments, name) for name in ("device", "precision", "compile")}
+    return plan.for_training("cifar-lt", {"imbalance": 100, "augment": "curriculum", "cutout": True, **given})
+
+
+def measure(way: str, data: ImageSet, arguments: argparse.Namespace) -> dict:
+    multiprocessing.set_start_method("fork", force=True)  # for the DataLoader's workers, as is usual on Linux
+    resolved, rng = _plan(arguments), np.random.default_rng(0)
+
+    def make(images: ImageSet) -> Ours | Usual:
+        return Ours(images, resolved) if way == "ours" else Usual(images, resolved.hardware.device, arguments.workers)
+
+    runner = make(data)
+    if resolved.hardware.device.type == "cuda" or arguments.compile:
+        for level in (*LEVELS, 0):  # kernels are chosen and graphs recorded in the first epochs
+            runner.epoch(level, rng)
+    else:
+        make(data.select(np.flatnonzero(data.labels == 0)).without_empty_classes()).epoch(0, rng)
+    times = {level: [runner.epoch(level, rng) for _ in range(arguments.epochs)] for level in LEVELS}
+    return {"times": times, "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", help="CIFAR-100, in any form that tailwise reads")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--precision", default="auto", help="ours; the usual way is always float32")
+    parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--workers", type=int, default=2, help="of the usual way's DataLoader")
+    parser.add_argument("--epochs", type=int, default=1, help="timed at each level, in each round")
+    parser.add_argument("--rounds", type=int, default=1, help="of both ways in turn; medians are reported")
+    arguments = parser.parse_args()
+
+    data = inputs.prepare(arguments.data, None, _plan(arguments).settings).training
+    runs: dict[str, list[dict]] = {"usual": [], "ours": []}
+    for way in list(runs) * arguments.rounds:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            runs[way].append(process.submit(measure, way, data, arguments).result())
+
+    report = {"hardware": _plan(arguments).hardware.describe(), "images": len(data)}
+    report |= {name: getattr(arguments, name) for name in ("compile", "workers", "epochs", "rounds")}
+    for level in LEVELS:
+        row = report[f"level_{level}"] = {}
+        for way, results in runs.items():
+            epochs = [epoch for result in results for epoch in result["times"][level]]
+            row[way] = {part: round(statistics.median(epoch[part] for epoch in epochs), 3) for part in epochs[0]}
+        row["speed_up"] = round(sum(row["usual"].values()) / sum(row["ours"].values()), 2)
+    report["peak_gb"] = {way: round(max(result["peak_gb"] for result in results), 2) for way, results in runs.items()}
+    print(json.dumps(report, indent=2))
+
+
+if __name__ == "__main__":
+    main()
