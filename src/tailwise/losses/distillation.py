@@ -28,7 +28,7 @@ class Distillation(nn.Module):
         self.register_buffer("calibration", F.normalize(lost, dim=0).float(), persistent=False)
 
     def forward(self, logits: Tensor, teacher_logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The loss, its gradient for `logits`, and whether the student differs from the teacher at all."""
+        """The loss, its gradient for `logits`, and whether that gradient is more than rounding noise."""
         student, teacher = logits / TEMPERATURE, teacher_logits / TEMPERATURE
         target = teacher.softmax(1)
         plain = student.log_softmax(1)
@@ -36,6 +36,6 @@ class Distillation(nn.Module):
         scale = self.weight * TEMPERATURE / len(logits)
         loss = -scale * TEMPERATURE * (target * calibrated.lerp(plain, self.evenness)).sum()
         with torch.no_grad():
-            gap = plain.exp() - target
-            gradient = scale * (self.calibration * (calibrated.exp() - target)).lerp(gap, self.evenness)
-            return loss, gradient, gap.abs().max() >= 1e-6
+            # Both terms count: a student that is its teacher plus a constant agrees in the first alone.
+            gap = (self.calibration * (calibrated.exp() - target)).lerp(plain.exp() - target, self.evenness)
+            return loss, scale * gap, gap.abs().max() >= 1e-6
