@@ -57,7 +57,8 @@ def stream(
     trained, records = None, []
     for number, classes in enumerate(arrivals, 1):
         log.info(f"Phase {number} of {len(arrivals)}")
-        arrived = inputs.Inputs(prepared.training.with_classes(classes), prepared.scored)
+        in_label_order = sorted(classes, key=prepared.training.classes.index)  # as `extend` would find them
+        arrived = inputs.Inputs(prepared.training.with_classes(in_label_order), prepared.scored)
         destination = Destination(root and root / f"phase-{number:02}", resume, overwrite)
         trained = run_phase(resolved, arrived, trained, destination)
         records.append(trained.metrics)

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from tailwise.errors import TailwiseError
+from tailwise.progress import log
 
 _DATA = "Class folders, Parquet, a list of 'path label' lines, or cifar10, cifar100 or food101."
 Data = Annotated[str, Argument(metavar="DATA", help=_DATA)]
@@ -60,7 +61,11 @@ def with_training_flags(command: Callable[..., None]) -> Callable[..., None]:
         given = {name: value for name, value in arguments.items() if value is not None}
         for name in assignments.keys() & {*given, "test", "recipe", "resume", "overwrite"}:
             raise TailwiseError(f"Give {name} once, as --{name.replace('_', '-')} and not through --set.")
-        command(**given, **assignments)
+        try:
+            command(**given, **assignments)
+        except KeyboardInterrupt:
+            log.info("Stopped. To go on from the last finished epoch, repeat the command with --resume.")
+            raise
 
     own = list(inspect.signature(command).parameters.values())[:-1]
     shared = [

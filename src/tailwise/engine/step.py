@@ -25,9 +25,8 @@ class Step(nn.Module):
 
         parameters = {name: value for name, value in self.named_parameters() if value.requires_grad}
         self._optimiser = torch.optim.SGD(
-            parameters.values(),
-            self.learning_rate,
-            stage.settings.momentum,
+            [{"params": list(parameters.values()), "lr": self.learning_rate}],
+            momentum=stage.settings.momentum,
             weight_decay=stage.settings.weight_decay,
             fused=True,
         )
