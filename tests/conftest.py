@@ -1,14 +1,20 @@
+import sys
+from collections import namedtuple
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import settings
 
 import tailwise
+from tailwise.cli.main import main
+from tailwise.progress import log
 from tests.helpers import QUICK, colours, write_folders
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)  # the tensors here are too small to share out
+Result = namedtuple("Result", "status out err")
 
 
 def pytest_runtest_setup(item):
@@ -41,3 +47,18 @@ def saved(photos, tmp_path_factory):
     folder = tmp_path_factory.mktemp("saved") / "model"
     tailwise.train(photos, folder, **QUICK | {"epochs": 12, "memory": 6})
     return folder
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Run a command in this process, and return its exit status, standard output and standard error."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["tailwise", *map(str, arguments)])
+        monkeypatch.setattr(log, "handlers", [])
+        monkeypatch.setenv("COLUMNS", "200")
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return Result(stop.value.code or 0, *capsys.readouterr())
+
+    return run

@@ -10,8 +10,12 @@ from PIL import Image
 
 from tailwise.engine.checkpoint import Checkpoint
 
-QUICK = {"image_size": 8, "epochs": 2, "batch_size": 16, "learning_rate": 0.01, "device": "cpu", "precision": "float32"}
-QUICK_FLAGS = [f"--set={name}={value}" for name, value in QUICK.items()]
+ON_CPU = {"device": "cpu", "precision": "float32"}
+QUICK = ON_CPU | {"recipe": "cifar-lt", "image_size": 8, "epochs": 2, "batch_size": 16, "learning_rate": 0.01}
+QUICK_FLAGS = [
+    f"--set={name}={value}" if name == "learning_rate" else f"--{name.replace('_', '-')}={value}"
+    for name, value in QUICK.items()
+]
 COLOURS = {
     "red": (200, 40, 40),
     "green": (40, 200, 40),

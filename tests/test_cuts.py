@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tailwise import TailwiseError
+from tailwise.data import cuts
+from tailwise.data.listing import Labelled
+
+ORDER_1993 = (
+    "68 56 78 8 23 84 90 65 74 76 40 89 3 92 55 9 26 80 43 38 58 70 77 1 85 19 17 50 28 53 13 81 45 82 6 59 83 16 15 "
+    "44 91 41 72 60 79 52 20 10 31 54 37 95 14 71 96 98 97 2 64 66 42 22 35 86 24 34 87 21 99 0 88 27 18 94 11 12 47 "
+    "25 30 46 62 69 36 61 7 63 75 5 32 4 51 48 73 93 39 67 29 49 57 33"
+)
+
+
+def labelled(counts):
+    labels = np.repeat(np.arange(len(counts)), counts)
+    return Labelled(tuple(map(str, range(len(counts)))), labels, np.arange(len(labels)))
+
+
+CIFAR = labelled([500] * 100)
+
+
+@pytest.mark.parametrize(("ratio", "total", "rarest"), [(100, 10_847, 5), (50, 12_608, 10), (10, 19_573, 50)])
+def test_long_tails_have_the_published_sizes(ratio, total, rarest):
+    counts = cuts.long_tail(CIFAR, ratio).counts
+    assert (counts.sum(), counts[0], counts[-1]) == (total, 500, rarest)
+
+
+def test_the_long_tail_is_drawn_as_in_the_papers():
+    legacy, expected = np.random.RandomState(0), []
+    for label, count in enumerate(cuts.long_tail_counts(500, 100, 100)):
+        rows = np.flatnonzero(CIFAR.labels == label)
+        legacy.shuffle(rows)
+        expected += list(rows[:count])
+    assert cuts.long_tail(CIFAR, 100).rows.tolist() == sorted(expected)
+
+
+def test_the_shuffled_order_is_the_published_one():
+    assert [name for task in cuts.split_into_tasks(CIFAR, 10, 0, "shuffled") for name in task] == ORDER_1993.split()
+
+
+@pytest.mark.parametrize(
+    ("order", "sizes"),
+    [
+        ("ordered", [4088, 2565, 1609, 1008, 631, 394, 247, 152, 95, 58]),
+        ("shuffled", [655, 1203, 1208, 1325, 853, 891, 1322, 1350, 1494, 546]),
+    ],
+)
+def test_tasks_have_the_published_sizes(order, sizes):
+    data = cuts.long_tail(CIFAR, 100)
+    assert [len(data.with_classes(task)) for task in cuts.split_into_tasks(data, 10, 0, order)] == sizes
+
+
+def test_the_base_task_is_extra_and_leftovers_go_first():
+    assert cuts.task_sizes(100, 5, 50) == [50, 10, 10, 10, 10, 10]
+    assert cuts.task_sizes(101, 10) == [11] + [10] * 9
+    assert cuts.task_sizes(10, 3, 2) == [2, 3, 3, 2]
+    with pytest.raises(TailwiseError, match="Cannot make 6 tasks after a base of 5 from 10 classes"):
+        cuts.task_sizes(10, 6, 5)
+
+
+def test_the_published_hold_out_leaves_9758_images():
+    assert len(cuts.hold_out(cuts.long_tail(CIFAR, 100), 0.1, 0)[0]) == 9758
+
+
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=6), st.floats(0.01, 0.99), st.integers(0, 99))
+def test_a_hold_out_divides_the_images_and_never_empties_a_class(counts, fraction, seed):
+    kept, held = cuts.hold_out(labelled(counts), fraction, seed)
+    assert sorted([*kept.rows, *held.rows]) == list(range(sum(counts)))
+    assert kept.counts.min() >= 1
+    assert (abs(held.counts - fraction * np.array(counts)) < 1).all()
