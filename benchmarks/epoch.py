@@ -28,11 +28,11 @@ class Ours:
     def __init__(self, data: ImageSet, resolved: plan.Plan) -> None:
         phase = Phase(resolved.settings, data, data.select(np.arange(0)), np.zeros(0), None)
         self.curriculum, self.hardware = Curriculum(len(data.classes), threshold=-1), resolved.hardware
-        with self.hardware.training():
+        with self.hardware.tuned():
             self.epochs = Epochs(next(resolved.method.stages(phase)), self.hardware, self.curriculum)
 
     def epoch(self, level: int, rng: np.random.Generator) -> dict[str, float]:
-        with self.hardware.training():
+        with self.hardware.tuned():
             started = time.perf_counter()
             self.curriculum.levels[:] = level
             self.epochs.probe(rng)
@@ -75,7 +75,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=1, help="of both ways in turn; medians are reported")
     arguments = parser.parse_args()
 
-    data = inputs.prepare(arguments.data, None, _plan(arguments).settings).training
+    data = inputs.load(inputs.read(arguments.data, None, _plan(arguments).settings), _plan(arguments)).training.copy()
     runs: dict[str, list[dict]] = {"usual": [], "ours": []}
     for way in list(runs) * arguments.rounds:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:

@@ -37,7 +37,7 @@ def step_times(hardware: Hardware, steps: int) -> dict:
     reweighter = GradientReweighter([20] * OLD + [450] * NEW, np.linspace(450, 20, OLD))
     images = torch.randint(256, (128, 3, 32, 32), dtype=torch.uint8, device=hardware.device)
     batch = Batch(images, torch.randint(OLD + NEW, (128,), device=hardware.device))
-    with hardware.training():
+    with hardware.tuned():
         takers = {}
         for name, objective in (("distilling", Distilling()), ("reweighting", Reweighting(reweighter))):
             step = Step(Stage(teacher.grown(OLD + NEW), None, objective, Settings(), teacher), hardware)

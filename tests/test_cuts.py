@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tailwise import TailwiseError
-from tailwise.data import cuts
+from tailwise.data import cuts, holdout
 from tailwise.data.listing import Labelled
 
 ORDER_1993 = (
@@ -62,12 +62,26 @@ def test_the_base_task_is_extra_and_leftovers_go_first():
 
 
 def test_the_published_hold_out_leaves_9758_images():
-    assert len(cuts.hold_out(cuts.long_tail(CIFAR, 100), 0.1, 0)[0]) == 9758
+    assert sum(~holdout.by_image(cuts.long_tail(CIFAR, 100), 0.1, 0)) == 9758
 
 
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=6), st.floats(0.01, 0.99), st.integers(0, 99))
-def test_a_hold_out_divides_the_images_and_never_empties_a_class(counts, fraction, seed):
-    kept, held = cuts.hold_out(labelled(counts), fraction, seed)
-    assert sorted([*kept.rows, *held.rows]) == list(range(sum(counts)))
-    assert kept.counts.min() >= 1
-    assert (abs(held.counts - fraction * np.array(counts)) < 1).all()
+def test_a_hold_out_takes_its_share_and_never_empties_a_class(counts, fraction, seed):
+    data = labelled(counts)
+    held = data.select(holdout.by_image(data, fraction, seed)).counts
+    assert (held < counts).all()
+    assert (abs(held - fraction * np.array(counts)) < 1).all()
+
+
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=6), st.integers(1, 12), st.integers(0, 99))
+def test_a_hold_out_by_group_splits_no_group_and_never_empties_a_class(counts, group_count, seed):
+    data = labelled(counts)
+    groups = np.random.default_rng(seed).integers(group_count, size=len(data))
+    held = holdout.by_group(data, groups, 0.2, seed)
+    assert not set(groups[held]) & set(groups[~held])
+    assert data.select(~held).counts.min() >= 1
+
+
+def test_a_hold_out_by_group_is_stratified_where_the_groups_allow():
+    data = labelled([200, 100, 20])
+    assert data.select(holdout.by_group(data, np.arange(320) // 4, 0.2, 0)).counts.tolist() == [40, 20, 4]

@@ -23,8 +23,8 @@ def test_a_moved_model_works_and_names_no_path(folder, saved, photos):
 
 
 def test_saving_again_gives_the_same_files(saved, tmp_path):
-    tailwise.load(saved).save(tmp_path / "copy")
-    assert contents(tmp_path / "copy") == contents(saved)
+    tailwise.load(saved).save(tmp_path / saved.name)
+    assert contents(tmp_path / saved.name) == contents(saved)
 
 
 def test_nothing_is_overwritten_unless_asked_and_then_only_our_own_files(folder):

@@ -14,13 +14,14 @@ from PIL import Image
 from tailwise import TailwiseError
 from tailwise.data.decode import decode
 from tailwise.data.read import read_splits
+from tailwise.settings import Framing, Reading
 from tests.helpers import colours, write_folders
 
 IMAGES, LABELS = colours({"blue": 2, "green": 3, "red": 4})
 
 
 def read(data, split="all", **options):
-    return decode(read_splits(data)[split], 8, **options)
+    return decode(read_splits(data, Reading())[split], Framing(image_size=8), **options)
 
 
 def assert_all_read(images):
@@ -87,7 +88,7 @@ def test_path_label_lists(above, row, folder):
     [
         ("a.png x\nb.png\n", "line 2"),
         ("a.png x\na.png y\n", "both 'x' and 'y'"),
-        ("a.png x\nb.png X\n", "only in case"),
+        ("a.png x\n", "No image.*--images"),
     ],
 )
 def test_an_ambiguous_list_is_refused(text, message, tmp_path):

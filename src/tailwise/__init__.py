@@ -7,9 +7,9 @@ from tailwise._version import __version__
 from tailwise.errors import TailwiseError
 
 if TYPE_CHECKING:
-    from tailwise.api import Model, Prediction, load, stream, train
+    from tailwise.api import Model, Prediction, inspect, load, stream, train
 
-__all__ = ["Model", "Prediction", "TailwiseError", "__version__", "load", "stream", "train"]
+__all__ = ["Model", "Prediction", "TailwiseError", "__version__", "inspect", "load", "stream", "train"]
 
 
 def __getattr__(name: str) -> Any:

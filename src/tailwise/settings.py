@@ -1,11 +1,15 @@
 """Every setting of a run, with its type, range and default. A method's own settings live beside it."""
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from tailwise.errors import TailwiseError, choose, unknown
+
+OWN_BACKBONES = ("resnet32", "resnet32-conv")
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Level = Annotated[int, Field(ge=0, le=30)]
@@ -15,7 +19,7 @@ Positive = Annotated[float, Field(gt=0)]
 class Options(BaseModel):
     """A group of settings that is checked when it is made and never changes."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
     @field_validator("*", mode="before")
     @classmethod
@@ -41,20 +45,48 @@ class Options(BaseModel):
             raise TailwiseError(f"Bad setting {name}={values.get(name)!r}: {first['msg'].lower()}.") from None
 
     def part(self, kind: type["Part"]) -> "Part":
-        return kind(**self.model_dump(include=set(kind.model_fields)))
+        return kind(**{name: getattr(self, name) for name in kind.model_fields})
 
 
 Part = TypeVar("Part", bound=Options)
 
 
-class Architecture(Options):
+class Framing(Options):
+    """How a picture of any shape becomes a square."""
+
+    image_size: int = Field(32, ge=8, le=2048)
+    no_crop: bool = False
+    crop_fraction: float = Field(1, gt=0, le=1)
+    interpolation: Literal["bicubic", "bilinear"] = "bicubic"
+
+
+class Architecture(Framing):
     """The network and its preprocessing. These stay as they are when a model is extended."""
 
-    backbone: Literal["resnet32", "resnet32-conv"] = "resnet32"
-    head: Literal["linear", "cosine"] = "linear"
-    image_size: int = Field(32, ge=8, le=2048)
+    backbone: str = Field("resnet32", min_length=1)
+    frozen: bool = False
+    head: Literal["linear", "cosine", "projected"] = "linear"
     mean: tuple[Fraction, Fraction, Fraction] = (0.4914, 0.4822, 0.4465)
     std: tuple[Positive, Positive, Positive] = (0.2023, 0.1994, 0.2010)
+
+    @field_validator("backbone", mode="before")
+    @classmethod
+    def _backbone_as_text(cls, name: Any) -> Any:
+        if not isinstance(name, str | os.PathLike):
+            return name
+        own = str(name).lower().replace("_", "-")
+        return own if own in OWN_BACKBONES else str(name)
+
+
+class Reading(Options):
+    """How to read a label file, and which labels to leave out."""
+
+    path_column: str | None = None
+    label_column: str | None = None
+    group_column: str | None = None
+    images: Path | None = Field(None, exclude=True)  # a model names no folder of the machine that trained it
+    ignore_labels: tuple[str, ...] = ()
+    strict: bool = False
 
 
 class Runtime(Options):
@@ -64,19 +96,21 @@ class Runtime(Options):
     precision: Literal["auto", "float32", "bf16"] = "auto"
     compile: bool = False
     cuda_graphs: bool = True
+    tensorboard: bool = False
 
 
-class Settings(Architecture, Runtime):
+class Settings(Architecture, Reading, Runtime):
     """Described for users in docs/settings.md. A saved model that lacks a setting gets its default."""
 
     method: str = "balanced-softmax"
+    pretrained: bool = True
     seed: int = Field(0, ge=0, lt=2**63)
     evaluate_every: int = Field(1, ge=0)
 
     imbalance: float | None = Field(None, ge=1)
     classes: int | None = Field(None, ge=1)
     validation: float = Field(0, ge=0, lt=1)
-    strict: bool = False
+    refit: bool = False
 
     epochs: int = Field(200, ge=1, le=100_000)
     batch_size: int = Field(128, ge=1, le=1_000_000)
@@ -84,11 +118,13 @@ class Settings(Architecture, Runtime):
     momentum: float = Field(0.9, ge=0, lt=1)
     weight_decay: float = Field(2e-4, ge=0)
     warmup_epochs: int = Field(5, ge=0)
+    schedule: Literal["steps", "cosine"] = "steps"
     milestones: tuple[Fraction, ...] = (0.8, 0.9)
     rate_drop: Fraction = 0.01
 
     crop: Literal["pad", "resized", "none"] = "pad"
     crop_padding: Fraction = 0.125
+    crop_area: float = Field(0.08, gt=0, le=1)
     cutout: bool = False
     cutout_size: Fraction = 0.5
     mix: Literal["none", "cmo", "remix"] = "none"

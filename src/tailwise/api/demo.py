@@ -16,6 +16,7 @@ from tailwise.store.destination import Destination
 KNOWN, ADDED = "01234567", "89"
 _TEST_IMAGES, _ADDED_IMAGES = 50, 40
 _SETTINGS: dict[str, Any] = {
+    "recipe": "cifar-lt",
     "image_size": 8,
     "epochs": 30,
     "batch_size": 32,

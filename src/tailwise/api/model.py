@@ -3,17 +3,21 @@
 import copy
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tailwise import report
 from tailwise.api import inputs, plan, predictions
+from tailwise.api.export import export
+from tailwise.api.intake import Intake
 from tailwise.api.phase import run_phase
 from tailwise.api.predictions import Prediction
 from tailwise.api.scoring import Scorer
 from tailwise.data.read import for_scoring
 from tailwise.engine.hardware import Hardware
 from tailwise.errors import TailwiseError
-from tailwise.settings import Runtime
+from tailwise.settings import Reading, Runtime
 from tailwise.store import folder
 from tailwise.store.destination import Destination
 from tailwise.store.trained import Trained
@@ -24,8 +28,8 @@ Folder = str | os.PathLike[str]
 class Model:
     """A trained classifier. Get one from `tailwise.train`, `tailwise.load` or `Model.extend`."""
 
-    def __init__(self, trained: Trained, hardware: Hardware, path: Path | None) -> None:
-        self._trained, self._hardware, self._path = trained, hardware, path and path.resolve()
+    def __init__(self, trained: Trained, runtime: Runtime, path: Path | None) -> None:
+        self._trained, self._runtime, self._path = trained, runtime, path and path.resolve()
 
     def __repr__(self) -> str:
         return f"<tailwise.Model: {len(self.classes)} classes, {self.settings.get('method')}>"
@@ -52,26 +56,43 @@ class Model:
     @property
     def metrics(self) -> dict[str, Any]:
         """The latest phase's scores, as in metrics.json."""
-        return copy.deepcopy(self._trained.metrics)
+        return copy.deepcopy(self._trained.records.metrics)
 
     @property
     def history(self) -> list[dict[str, Any]]:
         """One record for each epoch of the latest phase, as in history.jsonl."""
-        return copy.deepcopy(self._trained.history)
+        return copy.deepcopy(self._trained.records.history)
 
-    def predict(self, images: Any, *, top_k: int = 1) -> list[Prediction]:
-        """Label one image or many: files, folders, Pillow images, arrays or tensors."""
-        return list(self.predict_each(images, top_k=top_k))
+    def predict(
+        self, images: Any, *, top_k: int = 1, min_confidence: float = 0, prior: str | None = None
+    ) -> list[Prediction]:
+        """Label one image or many: files, folders, Pillow images, arrays or tensors.
 
-    def predict_each(self, images: Any, *, top_k: int = 1) -> Iterator[Prediction]:
+        The label is "unknown" below `min_confidence`. `prior` says how common to take the classes to be:
+        "uniform" (all equally) or as in "training". By default it is what the method aimed at.
+        """
+        return list(self.predict_each(images, top_k=top_k, min_confidence=min_confidence, prior=prior))
+
+    def predict_each(
+        self, images: Any, *, top_k: int = 1, min_confidence: float = 0, prior: str | None = None
+    ) -> Iterator[Prediction]:
         """As `predict`, but in constant memory however many images there are."""
-        return predictions.predict(self._trained, images, top_k, self._hardware)
+        hardware = Hardware.choose(self._runtime)
+        if self._runtime.precision == "auto":  # so that answers agree with the exported model's on any machine
+            hardware = replace(hardware, precision="float32")
+        return predictions.predict(self._trained, images, hardware, top_k, min_confidence, prior)
 
-    def evaluate(self, data: Any) -> dict[str, Any]:
+    def evaluate(self, data: Any, *, prior: str | None = None, **reading: Any) -> dict[str, Any]:
         """Score labelled images: the test split, if `data` has splits. Classes are matched by name."""
-        trained = self._trained
-        scored = inputs.to_score(for_scoring(data), trained.classes, trained.network.architecture.image_size)
-        return Scorer({"test": scored}, trained.classes, trained.counts, self._hardware)(trained.network)["test"]
+        trained, hardware, options = self._trained, Hardware.choose(self._runtime), Reading.parse(reading)
+        shift = trained.calibration.shift(trained.counts, prior) * trained.calibration.temperature
+        intake = Intake(trained.network.architecture, trained.extractor, hardware, options.strict)
+        scored = inputs.to_score(for_scoring(data, options), trained.classes, intake)
+        return Scorer({"test": scored}, trained.classes, trained.counts, hardware)(trained.network, shift)["test"]
+
+    def export(self, out: Folder, *, prior: str | None = None, overwrite: bool = False) -> None:
+        """Write an ONNX file that has the class names and the preprocessing, but not the memory."""
+        export(self._trained, Path(out).expanduser(), prior, overwrite)
 
     def extend(
         self,
@@ -92,12 +113,22 @@ class Model:
         if out is not None and Path(out).expanduser().resolve() == self._path:
             raise TailwiseError(f"Extending never changes the source model. Choose another folder than {out}.")
         destination = Destination.claim(out, resume=resume, overwrite=overwrite)
-        prepared = inputs.prepare(data, test, resolved.settings, self._trained.classes)
-        return Model(run_phase(resolved, prepared, self._trained, destination), resolved.hardware, destination.path)
+        known = self._trained.classes
+        prepared = inputs.load(inputs.read(data, test, resolved.settings, known), resolved, known)
+        return _learnt(resolved, prepared, self._trained, destination)
 
     def save(self, out: Folder, *, overwrite: bool = False) -> None:
         Destination.claim(out, overwrite=overwrite)
         folder.write(self._trained, Path(out).expanduser())
+        if self._trained.records.metrics:
+            report.write(Path(out).expanduser())
+
+
+def _learnt(resolved: plan.Plan, prepared: inputs.Inputs, parent: Trained | None, destination: Destination) -> Model:
+    trained = run_phase(resolved, prepared, parent, destination)
+    if destination.path is not None:
+        report.write(destination.path)
+    return Model(trained, resolved.settings, destination.path)
 
 
 def train(
@@ -105,7 +136,7 @@ def train(
     out: Folder | None = None,
     *,
     test: Any = None,
-    recipe: plan.Recipe = "cifar-lt",
+    recipe: plan.Recipe = "frozen",
     resume: bool = False,
     overwrite: bool = False,
     **settings: Any,
@@ -117,12 +148,14 @@ def train(
     """
     resolved = plan.for_training(recipe, settings)
     destination = Destination.claim(out, resume=resume, overwrite=overwrite)
-    prepared = inputs.prepare(data, test, resolved.settings)
-    return Model(run_phase(resolved, prepared, None, destination), resolved.hardware, destination.path)
+    listings = inputs.read(data, test, resolved.settings)
+    resolved = resolved.with_backbone()
+    return _learnt(resolved, inputs.load(listings, resolved), None, destination)
 
 
 def load(path: Folder, *, device: str = "auto", precision: str = "auto") -> Model:
     """Open a saved model, to predict and evaluate on `device`."""
-    hardware = Hardware.choose(Runtime.parse({"device": device, "precision": precision}))
+    runtime = Runtime.parse({"device": device, "precision": precision})
+    Hardware.choose(runtime)  # refuses one that this machine lacks
     path = Path(path).expanduser()
-    return Model(folder.read(path), hardware, path)
+    return Model(folder.read(path), runtime, path)

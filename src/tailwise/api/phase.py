@@ -1,94 +1,152 @@
 """One phase of training. `train` is a first phase, `extend` a later one, and `stream` a series."""
 
 import copy
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from tailwise import memory
-from tailwise.api import scoring
-from tailwise.api.inputs import Inputs
+from tailwise.api import scoring, tensorboard
+from tailwise.api.inputs import Inputs, Scored
 from tailwise.api.plan import Plan
+from tailwise.api.scoring import Scorer
 from tailwise.augment.curriculum import Curriculum
 from tailwise.data.imageset import ImageSet
+from tailwise.engine.checkpoint import Checkpoint
 from tailwise.engine.feed import Feed
 from tailwise.engine.inference import features
 from tailwise.engine.loop import Loop
 from tailwise.errors import TailwiseError
 from tailwise.methods.base import Phase
 from tailwise.networks.classifier import Classifier
+from tailwise.networks.predictor import Calibration
 from tailwise.progress import log
 from tailwise.settings import Settings
 from tailwise.store import folder
 from tailwise.store.destination import Destination
+from tailwise.store.records import Records
 from tailwise.store.trained import Trained
+
+_REFIT = "The validation scores are those of a trial run. The saved model also learnt from the validation images."
 
 
 def run_phase(plan: Plan, inputs: Inputs, parent: Trained | None, destination: Destination) -> Trained:
     """Learn `inputs` on top of `parent`, which stays as it is, and write the result to `destination`."""
-    phase = _phase(plan, inputs.training, parent)
+    refits = plan.settings.refit and inputs.held_out and len(inputs.scored["validation"].images) > 0
+    final = inputs.with_hold_out_learnt() if refits else inputs
+    phase = _phase(plan, final.training, parent)
     run = {
         "settings": plan.as_dict(),
         "data": phase.data.fingerprint(),
-        "parent": parent and folder.digest(folder.weights_of(parent)),
+        "parent": parent and folder.fingerprint(parent),
     }
     if finished := destination.finished(run):
         log.info(f"The run in {destination.path} is finished already.")
         return finished
-    checkpoint = destination.checkpoint(run)
+    checkpoint, trial = destination.checkpoint(run), None
+    if not len(phase.memory) and parent is not None and plan.method.uses_memory:
+        log.warning("This model kept no exemplars (memory=0), so it will forget much of what it knows.")
+    if refits:
+        held_out = {"validation": inputs.scored["validation"]}
+        trial = _learn(plan, _phase(plan, inputs.training, parent), held_out, parent, Checkpoint(None, run))
+        log.info("Again, now with the validation images too.")
+    trained = _learn(plan, phase, final.scored, parent, checkpoint, trial)
+    if destination.path is not None:
+        folder.write(trained, destination.path)
+    return trained
 
-    classes, known, number = phase.new.classes, len(phase.old_counts), parent.phases if parent else 0
-    counts = phase.new.counts + _padded(phase.old_counts, len(classes))
+
+def _learn(
+    plan: Plan,
+    phase: Phase,
+    scored: Mapping[str, Scored],
+    parent: Trained | None,
+    checkpoint: Checkpoint,
+    trial: Trained | None = None,
+) -> Trained:
+    """A `trial` run supplies all that needs the validation images, which this run learns."""
+    classes, number = phase.new.classes, parent.phases if parent else 0
+    counts = phase.new.counts + np.pad(phase.old_counts, (0, len(classes) - len(phase.old_counts)))
     levels = _starting_levels(plan.settings, classes, parent)
-    scorer = scoring.Scorer(inputs.scored, classes, counts, plan.hardware)
+    scorer = Scorer(scored, classes, counts, plan.hardware)
     exemplars = f" and {len(phase.memory):,} exemplars" if len(phase.memory) else ""
     log.info(
         f"Training {plan.method.name} on {len(phase.new):,} images{exemplars} of {len(classes):,} classes "
         f"({plan.hardware.device}, {plan.hardware.precision})."
     )
     seed = (plan.settings.seed, number)
-    loop = Loop(plan.hardware, seed, checkpoint, _curriculum(plan.settings, levels), scorer)
-    network = loop.run(plan.method.stages(phase))
+    board = checkpoint.path.parent if checkpoint.path and plan.settings.tensorboard else None
+    with tensorboard.logger(board, len(checkpoint.history)) as record:
+        loop = Loop(plan.hardware, seed, checkpoint, _curriculum(plan.settings, levels), scorer, record)
+        network = loop.run(plan.method.stages(phase))
 
-    metrics = scorer(network)
+    fitted = scorer.temperature(network, plan.method.prior())
+    earlier = trial or parent
+    temperature = fitted or (earlier.calibration.temperature if earlier else 1)
+    records = Records(
+        _metrics(plan, phase, scorer, network, checkpoint), checkpoint.history, scorer.mistakes(network, temperature)
+    )
+    records.metrics["class_counts"] = dict(zip(classes, counts.tolist(), strict=True))
+    return Trained(
+        plan.extractor,
+        network,
+        Calibration(temperature=temperature, prior=plan.method.prior()),
+        classes,
+        counts,
+        levels,
+        _exemplars(plan, phase.data, network, np.random.default_rng(seed)),
+        number + 1,
+        checkpoint.run,
+        _with_trial(records, trial.records) if trial else records,
+    )
+
+
+def _metrics(plan: Plan, phase: Phase, scorer: Scorer, network: Classifier, checkpoint: Checkpoint) -> dict[str, Any]:
+    scores, classes, known = scorer(network), phase.new.classes, len(phase.old_counts)
     extras = {
         "best_test_epoch": scoring.best_test_epoch(checkpoint.history),
         "extension": phase.previous
-        and scoring.extension(scorer(phase.previous), metrics, classes[:known], classes[known:]),
+        and scoring.extension(scorer(phase.previous), scores, classes[:known], classes[known:]),
     }
-    metrics |= {name: record for name, record in extras.items() if record}
     about = {
         "training_images": len(phase.new),
         "epoch_seconds": round(sum(sum(record["seconds"].values()) for record in checkpoint.history), 1),
         "hardware": plan.hardware.describe(),
         "versions": folder.versions(),
-        "settings": run["settings"],
+        "settings": plan.as_dict(),
     }
-    kept = _exemplars(plan, phase.data, network, np.random.default_rng(seed))
-    trained = Trained(network, classes, counts, levels, kept, number + 1, run, metrics | about, checkpoint.history)
-    if destination.path is not None:
-        folder.write(trained, destination.path)
-    return trained
+    return scores | {name: record for name, record in extras.items() if record} | about
+
+
+def _with_trial(records: Records, trial: Records) -> Records:
+    """Add the validation scores. Without a test split, the mistakes and the extension are the trial's as well."""
+    tested = "test" in records.metrics
+    taken = trial.metrics.keys() & ({"validation"} if tested else {"validation", "extension"})
+    metrics = {name: trial.metrics[name] for name in taken}
+    history = [earlier | record for record, earlier in zip(records.history, trial.history, strict=True)]
+    return Records(
+        records.metrics | metrics | {"refit": {"note": _REFIT}}, history, (records if tested else trial).mistakes
+    )
 
 
 def _phase(plan: Plan, new: ImageSet, parent: Trained | None) -> Phase:
     new = new.with_classes(list(dict.fromkeys((parent.classes if parent else ()) + new.classes)))
     new = new.select(np.argsort(new.labels, kind="stable"))  # so that the order of files or tasks cannot matter
     if parent is None:
-        return Phase(plan.settings, new, new.select(np.arange(0)), np.zeros(0, dtype=np.int64), None)
+        return Phase(
+            plan.settings, new, new.select(np.arange(0)), np.zeros(0, dtype=np.int64), None, backbone=plan.backbone
+        )
     if plan.method.keeps_everything and len(parent.memory) < parent.counts.sum():
         raise TailwiseError(
             f"The method {plan.method.name} needs all earlier images, and this model kept only "
             f"{len(parent.memory):,} of {parent.counts.sum():,}. Use replay, or train with {plan.method.name}."
         )
-    if not len(parent.memory):
-        log.warning("This model kept no exemplars (memory=0), so it will forget much of what it knows.")
     remembered = parent.memory.with_classes(new.classes)
-    return Phase(plan.settings, new, remembered, parent.counts, copy.deepcopy(parent.network))
-
-
-def _padded(values: np.ndarray, length: int) -> np.ndarray:
-    return np.pad(values, (0, length - len(values)))
+    return Phase(
+        plan.settings, new, remembered, parent.counts, copy.deepcopy(parent.network), parent.run["settings"]["method"]
+    )
 
 
 def _starting_levels(settings: Settings, classes: tuple[str, ...], parent: Trained | None) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from typing import Any
 
 from tailwise import recipes
@@ -11,17 +12,16 @@ from tailwise.engine.hardware import Hardware
 from tailwise.errors import TailwiseError, choose, unknown
 from tailwise.methods import METHODS
 from tailwise.methods.base import Method
+from tailwise.networks import hub
+from tailwise.networks.encoders import Extractor
+from tailwise.networks.pretrained import Pretrained
 from tailwise.progress import log
-from tailwise.settings import Architecture, Runtime, Settings
+from tailwise.settings import OWN_BACKBONES, Architecture, Reading, Runtime, Settings
 from tailwise.store.trained import Trained
 
 Recipe = str | os.PathLike[str]
-_NOT_INHERITED = {
-    *Runtime.model_fields,
-    "imbalance",
-    "classes",
-    "levels",
-}  # they belong to one run or data set
+# These belong to one run or one data set.
+_NOT_INHERITED = {*Runtime.model_fields, *Reading.model_fields, "imbalance", "classes", "levels"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,19 @@ class Plan:
     settings: Settings
     method: Method
     hardware: Hardware
+    extractor: Extractor | None = None  # a frozen backbone
+    backbone: Pretrained | None = None  # one that learns, before its first phase
+
+    def with_backbone(self) -> "Plan":
+        """Fetch the backbone of a new model. Its own preprocessing fills in what the user and the recipe left open."""
+        settings = self.settings
+        if settings.backbone in OWN_BACKBONES:
+            return self
+        source, preprocessing = hub.fetch(settings.backbone, pretrained=settings.pretrained)
+        settings = Settings.parse(preprocessing | {name: getattr(settings, name) for name in settings.model_fields_set})
+        if settings.frozen:
+            return replace(self, settings=settings, extractor=Extractor(settings.part(Architecture), source))
+        return replace(self, settings=settings, backbone=Pretrained(source, settings.image_size, settings.seed))
 
     def as_dict(self) -> dict[str, Any]:
         return self.settings.model_dump(mode="json") | self.method.model_dump(mode="json")
@@ -54,7 +67,7 @@ def for_extending(trained: Trained, recipe: Recipe | None, given: Mapping[str, A
     for name, value in plan.settings.part(Architecture).model_dump().items():
         if value != architecture[name]:
             raise TailwiseError(f"The model has {name}={architecture[name]!r}, which extending cannot change.")
-    return plan
+    return replace(plan, extractor=trained.extractor)
 
 
 def _method(name: object) -> type[Method]:
@@ -85,6 +98,11 @@ def _resolve(*layers: Mapping[str, Any]) -> Plan:
     method = kind.parse({name: value for name, value in values.items() if name in kind.model_fields})
     method.check(settings)
     _check_curriculum(settings, layers[-1])
+    _check_frozen(settings)
+    if settings.tensorboard and not find_spec("tensorboard"):
+        raise TailwiseError(
+            "Logging to TensorBoard needs the package tensorboard: install tailwise's extra of that name."
+        )
     return Plan(settings, method, Hardware.choose(settings))
 
 
@@ -95,3 +113,12 @@ def _check_curriculum(settings: Settings, given: Mapping[str, Any]) -> None:
             raise TailwiseError("The settings `curriculum` and `levels` need --augment curriculum.")
     elif settings.curriculum == "fixed" and settings.levels is None and "curriculum" in given:
         raise TailwiseError("A fixed curriculum needs `levels`: one for all classes, or one per class name.")
+
+
+def _check_frozen(settings: Settings) -> None:
+    if not settings.frozen:
+        return
+    if settings.backbone in OWN_BACKBONES or not settings.pretrained:
+        raise TailwiseError(f"{settings.backbone} has no pretrained weights to freeze. Use --recipe cifar-lt.")
+    if settings.augment != "none" or settings.mix != "none" or settings.cutout:
+        raise TailwiseError("A frozen backbone sees each image once, so nothing can augment it. Use --recipe finetune.")

@@ -3,17 +3,18 @@
 from pathlib import Path
 from typing import Any
 
-from tailwise import files
+from tailwise import files, report
 from tailwise.api import inputs, plan
 from tailwise.api.model import Folder
 from tailwise.api.phase import run_phase
-from tailwise.api.scoring import main_split
 from tailwise.data import cuts
 from tailwise.errors import TailwiseError, choose
+from tailwise.metrics.scores import main_split
 from tailwise.metrics.streams import summarise
 from tailwise.progress import log
 from tailwise.store import folder
 from tailwise.store.destination import Destination
+from tailwise.store.records import METRICS, as_json
 
 
 def stream(
@@ -24,7 +25,7 @@ def stream(
     base: int = 0,
     order: str = "shuffled",
     test: Any = None,
-    recipe: plan.Recipe = "cifar-incremental",
+    recipe: plan.Recipe = "frozen",
     resume: bool = False,
     overwrite: bool = False,
     **settings: Any,
@@ -39,12 +40,10 @@ def stream(
     root = Destination.claim(out, resume=resume, overwrite=overwrite).path
     if root is not None and (root / folder.MANIFEST).exists():
         raise TailwiseError(f"{root} holds a model. A stream needs a folder of its own.")
-    prepared = inputs.prepare(
-        data,
-        test,
-        resolved.settings,
-        check=lambda listing: cuts.task_sizes(len(listing.classes), tasks, base),
-    )
+    listings = inputs.read(data, test, resolved.settings)
+    cuts.task_sizes(len(listings["train"].classes), tasks, base)
+    resolved = resolved.with_backbone()
+    prepared = inputs.load(listings, resolved)
     split = main_split(prepared.scored)
     if split is None:
         raise TailwiseError("A stream needs images to score: a test split, --test or --validation.")
@@ -57,20 +56,20 @@ def stream(
     trained, records = None, []
     for number, classes in enumerate(arrivals, 1):
         log.info(f"Phase {number} of {len(arrivals)}")
-        in_label_order = sorted(classes, key=prepared.training.classes.index)  # as `extend` would find them
-        arrived = inputs.Inputs(prepared.training.with_classes(in_label_order), prepared.scored)
+        arrived = prepared.task(classes, refit=resolved.settings.refit and split == "test")
         destination = Destination(root and root / f"phase-{number:02}", resume, overwrite)
         trained = run_phase(resolved, arrived, trained, destination)
-        records.append(trained.metrics)
-        log.info(f"Accuracy on all {len(trained.classes)} classes so far: {trained.metrics[split]['accuracy']:.1%}")
+        records.append(trained.records.metrics)
+        log.info(f"Accuracy on all {len(trained.classes)} classes so far: {records[-1][split]['accuracy']:.1%}")
 
     metrics = summarise(arrivals, [record[split] for record in records])
     for phase, record in zip(metrics["phases"], records, strict=True):
         phase |= {key: record[key] for key in ("training_images", "epoch_seconds")}
     metrics |= {"scored_on": split, "protocol": {"tasks": tasks, "base": base, "order": order}}
-    metrics |= {key: records[-1][key] for key in ("hardware", "versions", "settings")}
+    metrics |= {key: records[-1][key] for key in ("class_counts", "hardware", "versions", "settings")}
     if root is not None:
-        files.write(root / folder.METRICS, folder.as_json(metrics))
+        files.write(root / METRICS, as_json(metrics))
+        report.write(root)
     return metrics
 
 

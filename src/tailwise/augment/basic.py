@@ -17,20 +17,22 @@ def random_crop(images: Tensor, padding: int, rng: np.random.Generator) -> Tenso
     return windows[torch.arange(count, device=images.device), :, top, left]
 
 
-def random_resized_crop(images: Tensor, padding: int, rng: np.random.Generator) -> Tensor:
+def random_resized_crop(images: Tensor, padding: int, rng: np.random.Generator, *, area: float = 0.08) -> Tensor:
     """Pad with black, then stretch a random box to the original size, as torchvision's RandomResizedCrop."""
     count, _, height, width = images.shape
-    top, left, box_height, box_width = random_boxes(count, height + 2 * padding, width + 2 * padding, rng)
+    top, left, box_height, box_width = random_boxes(count, height + 2 * padding, width + 2 * padding, rng, area)
     rows, columns = Window(top, box_height, height, 0), Window(left, box_width, width, 0)
     return resize(F.pad(images, (padding,) * 4), rows, columns, (height, width), BILINEAR)
 
 
-def random_boxes(count: int, height: int, width: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-    """Top, left, height and width of boxes with 8% to 100% of the area and an aspect of 3/4 to 4/3.
+def random_boxes(
+    count: int, height: int, width: int, rng: np.random.Generator, smallest: float = 0.08
+) -> tuple[np.ndarray, ...]:
+    """Top, left, height and width of boxes with at least `smallest` of the area and an aspect of 3/4 to 4/3.
 
     A box that does not fit in ten tries becomes the whole image.
     """
-    area = height * width * rng.uniform(0.08, 1, (10, count))
+    area = height * width * rng.uniform(smallest, 1, (10, count))
     aspect = np.exp(rng.uniform(np.log(3 / 4), np.log(4 / 3), (10, count)))
     tall, wide = np.rint(np.sqrt([area / aspect, area * aspect])).astype(np.int64)
     fits = (tall > 0) & (tall <= height) & (wide > 0) & (wide <= width)

@@ -11,10 +11,14 @@ from tailwise.settings import Settings
 
 def augment(images: Tensor, strengths: ArrayLike, settings: Settings, rng: np.random.Generator) -> Tensor:
     """Crop, mirror, the curriculum's operations, then Cutout. The network normalises, so holes are black."""
+    if settings.frozen:  # these are features
+        return images
     side = min(images.shape[2:])
-    if settings.crop != "none":
-        crop = random_crop if settings.crop == "pad" else random_resized_crop
-        images = crop(images, round(settings.crop_padding * side), rng)
+    crop, padding = "none" if settings.no_crop else settings.crop, round(settings.crop_padding * side)
+    if crop == "pad":
+        images = random_crop(images, padding, rng)
+    elif crop == "resized":
+        images = random_resized_crop(images, padding, rng, area=settings.crop_area)
     if "mirror" in operations_without(settings.skip_operations):
         images = random_mirror(images, rng)
     images = random_operations(images, strengths, rng, skip=settings.skip_operations)

@@ -14,7 +14,20 @@ from typer import Argument, Option
 import tailwise
 from tailwise import files
 from tailwise.cli import spreadsheet, tables
-from tailwise.cli.options import Data, Device, Json, ModelFolder, Out, Precision, with_training_flags
+from tailwise.cli.options import (
+    READING,
+    STRICT,
+    TEST,
+    TRAINING,
+    Data,
+    Device,
+    Json,
+    ModelFolder,
+    Out,
+    Precision,
+    Prior,
+    with_flags,
+)
 from tailwise.errors import TailwiseError
 from tailwise.progress import console, log
 
@@ -39,33 +52,45 @@ def demo(
     out: Annotated[Path | None, Option(help="Keep the images and the models in this folder.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier demo in --out.")] = False,
 ) -> None:
-    """Train, extend and predict on handwritten digits, offline."""
+    """Train, extend, predict and report on handwritten digits, offline."""
     from tailwise.api.demo import tour
 
     log.info("Training four small models on scikit-learn's digits...")
     log.setLevel(logging.WARNING)
     with tempfile.TemporaryDirectory() as scratch:
         tables.tour(tour(out or Path(scratch), overwrite=overwrite))
+    print(f"Open {out / 'model' / 'report.html'} to see the report." if out else "Pass --out DIR to keep the reports.")
 
 
 @app.command()
-@with_training_flags
+@with_flags(TEST | READING)
+def inspect(data: Data, as_json: Json = False, **given: Any) -> None:
+    """Count the classes, and find missing, unreadable and duplicate images."""
+    findings = tailwise.inspect(data, **given)
+    if as_json:
+        print(json.dumps(findings, indent=2))
+    else:
+        tables.inspection(findings)
+
+
+@app.command()
+@with_flags(TRAINING)
 def train(data: Data, out: Out, **given: Any) -> None:
     """Train a classifier and save it."""
     tables.run(tailwise.train(data, out, **given).metrics)
-    log.info(f"The model is in {out}.")
+    log.info(f"The model is in {out}. Open {out / 'report.html'} to see what it gets wrong.")
 
 
 @app.command()
-@with_training_flags
+@with_flags(TRAINING)
 def extend(model: ModelFolder, data: Data, out: Out, **given: Any) -> None:
     """Teach a model new classes, or more images of known ones. MODEL is not changed."""
     tables.run(tailwise.load(model, device="cpu").extend(data, out, **given).metrics)
-    log.info(f"The extended model is in {out}.")
+    log.info(f"The extended model is in {out}, with its report.html.")
 
 
 @app.command()
-@with_training_flags
+@with_flags(TRAINING)
 def stream(
     data: Data,
     out: Out,
@@ -76,7 +101,7 @@ def stream(
 ) -> None:
     """Learn the classes task by task, and measure forgetting."""
     tables.stream(tailwise.stream(data, out, tasks=tasks, base=base, order=order, **given))
-    log.info(f"The scores and each phase's model are in {out}.")
+    log.info(f"The scores, report.html and each phase's model are in {out}.")
 
 
 @app.command()
@@ -85,6 +110,8 @@ def predict(
     images: Annotated[list[Path], Argument(metavar="IMAGES...", help="Image files, or folders of them.")],
     out: Annotated[Path | None, Option(metavar="FILE.csv", help="Write here, not to standard output.")] = None,
     top_k: Annotated[int, Option(min=1, help="How many of the likeliest classes to list.")] = 1,
+    min_confidence: Annotated[float, Option(help="Answer 'unknown' below this, from 0 to 1.")] = 0,
+    prior: Prior = None,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
@@ -93,7 +120,7 @@ def predict(
         raise TailwiseError(f"{out} exists and is not a CSV file, so it is not replaced.")
     loaded = tailwise.load(model, device=device, precision=precision)
     top_k = min(top_k, len(loaded.classes))
-    predictions = loaded.predict_each(images, top_k=top_k)
+    predictions = loaded.predict_each(images, top_k=top_k, min_confidence=min_confidence, prior=prior)
     if out is None:
         spreadsheet.write(predictions, sys.stdout, top_k)
     else:
@@ -102,19 +129,42 @@ def predict(
 
 
 @app.command()
+@with_flags(READING | STRICT)
 def evaluate(
     model: ModelFolder,
     data: Data,
     as_json: Json = False,
+    prior: Prior = None,
     device: Device = "auto",
     precision: Precision = "auto",
+    **given: Any,
 ) -> None:
     """Score a model on labelled images: the test split, if DATA has splits."""
-    scores = tailwise.load(model, device=device, precision=precision).evaluate(data)
+    scores = tailwise.load(model, device=device, precision=precision).evaluate(data, prior=prior, **given)
     if as_json:
         print(json.dumps(scores, indent=2))
     else:
         tables.scores("Scores", scores)
+
+
+@app.command()
+def export(
+    model: ModelFolder,
+    out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
+    prior: Prior = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the file.")] = False,
+) -> None:
+    """Write ONNX, with class names and preprocessing and without the memory."""
+    tailwise.load(model, device="cpu").export(out, prior=prior, overwrite=overwrite)
+    log.info(f"The exported model is in {out}.")
+
+
+@app.command()
+def report(folder: Annotated[Path, Argument(metavar="DIR", help="The folder of a model or a stream.")]) -> None:
+    """Write DIR/report.html from the saved records."""
+    from tailwise.report import write
+
+    print(write(folder))
 
 
 @app.command("list")
@@ -123,12 +173,12 @@ def list_choices(as_json: Json = False) -> None:
     from tailwise import recipes
     from tailwise.augment import OPERATIONS
     from tailwise.methods import METHODS
-    from tailwise.settings import Settings
+    from tailwise.settings import OWN_BACKBONES, Settings
 
     choices = {
         "methods": list(METHODS),
         "recipes": recipes.names(),
-        "backbones": Settings.choices("backbone"),
+        "backbones": [*OWN_BACKBONES, "facebook/dinov2-small", "timm/resnet18.a1_in1k"],
         "augmentations": Settings.choices("augment"),
         "mixers": Settings.choices("mix"),
         "operations": list(OPERATIONS),

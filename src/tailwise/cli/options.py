@@ -12,7 +12,7 @@ from typer import Argument, Option
 from tailwise.errors import TailwiseError
 from tailwise.progress import log
 
-_DATA = "Class folders, Parquet, a list of 'path label' lines, or cifar10, cifar100 or food101."
+_DATA = "Class folders, CSV, TSV, Parquet, a list of 'path label' lines, or cifar10, cifar100 or food101."
 Data = Annotated[str, Argument(metavar="DATA", help=_DATA)]
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model's folder.")]
 Out = Annotated[Path, Option(help="The folder to write to.")]
@@ -20,61 +20,86 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 _DEVICE, _PRECISION = "auto, cpu, cuda, cuda:N or mps.", "auto, float32 or bf16."
 Device = Annotated[str, Option(help=_DEVICE)]
 Precision = Annotated[str, Option(help=_PRECISION)]
+Prior = Annotated[
+    str | None,
+    Option(
+        help="uniform gives rare classes an equal chance; training is best for plain accuracy. Default: as trained."
+    ),
+]
 
+Flags = dict[str, tuple[Any, Any]]
+Command = Callable[..., None]
+READING: Flags = {
+    "path_column": (str, Option(metavar="NAME", help="The table's column of files or ids.")),
+    "label_column": (str, Option(metavar="NAME", help="The table's column of labels.")),
+    "images": (Path, Option(metavar="FOLDER", help="Where the table's images are, if not beside or below it.")),
+    "ignore_labels": (list[str], Option("--ignore-label", metavar="LABEL", help="Leave it out. May be repeated.")),
+}
+TEST: Flags = {"test": (str, Option(metavar="DATA", help="Test images, in place of DATA's test split."))}
+STRICT: Flags = {"strict": (bool, Option("--strict", help="Refuse unreadable images instead of skipping them."))}
 # Unless given, each is left to the recipe.
-_TRAINING: dict[str, tuple[Any, Any]] = {
-    "test": (str, Option(metavar="DATA", help="Images to score, in place of DATA's test split.")),
+TRAINING: Flags = {
+    **TEST,
     "recipe": (
         str,
-        Option(metavar="NAME|FILE", help="A shipped recipe or a TOML file; see `tailwise list`."),
+        Option(metavar="NAME|FILE", help="frozen (the default), another from `tailwise list`, or TOML."),
     ),
     "method": (str, Option(help="How to learn; see `tailwise list`.")),
-    "backbone": (str, Option(help="resnet32 or resnet32-conv.")),
+    "backbone": (str, Option(help="A timm name, a hub repository, a folder, resnet32 or resnet32-conv.")),
     "augment": (str, Option(help="none (crop and mirror only) or curriculum.")),
     "mix": (str, Option(help="none, cmo or remix.")),
     "cutout": (bool, Option("--cutout/--no-cutout", help="Black out a square in every image.")),
     "epochs": (int, Option(help="Epochs per phase. Milestones scale with it.")),
     "batch_size": (int, Option(help="Images per step.")),
     "image_size": (int, Option(help="The side, in pixels, that images are resized to.")),
+    "no_crop": (bool, Option("--no-crop/--crop", help="Keep the whole image, or only its centre.")),
     "imbalance": (float, Option(metavar="RATIO", help="Cut a long tail from the training images.")),
     "classes": (int, Option(metavar="N", help="Keep a fixed random subset of the classes.")),
     "validation": (float, Option(metavar="FRACTION", help="Hold out this much of each class, and score it.")),
+    "group_column": (str, Option(metavar="NAME", help="Hold out whole groups, such as cameras or patients.")),
     "memory": (int, Option(metavar="PER_CLASS", help="Training images that the model keeps, for extending.")),
     "memory_budget": (int, Option(metavar="TOTAL", help="The same, as a total over all classes.")),
-    "strict": (bool, Option("--strict", help="Refuse unreadable images instead of skipping them.")),
+    **READING,
+    **STRICT,
     "seed": (int, Option(help="Seeds the weights, the batches, the augmentation and the hold-out.")),
     "device": (str, Option(help=_DEVICE)),
     "precision": (str, Option(help=_PRECISION)),
     "compile": (bool, Option("--compile", help="Use torch.compile: a slow start, then faster steps.")),
+    "tensorboard": (bool, Option("--tensorboard", help="Log each epoch to OUT/tensorboard.")),
     "resume": (bool, Option("--resume", help="Go on from the last checkpoint in --out.")),
     "overwrite": (bool, Option("--overwrite", help="Replace the run or model in --out.")),
     "set": (list[str], Option("--set", metavar="KEY=VALUE", help="Any other setting. May be repeated.")),
 }
 
 
-def with_training_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the shared flags to a command, whose `**given` then gets those that the user gave."""
-
-    @functools.wraps(command)
-    def wrapper(**arguments: Any) -> None:
-        assignments = dict(map(_assignment, arguments.pop("set") or []))
-        given = {name: value for name, value in arguments.items() if value is not None}
-        for name in assignments.keys() & {*given, "test", "recipe", "resume", "overwrite"}:
-            raise TailwiseError(f"Give {name} once, as --{name.replace('_', '-')} and not through --set.")
-        try:
-            command(**given, **assignments)
-        except KeyboardInterrupt:
-            log.info("Stopped. To go on from the last finished epoch, repeat the command with --resume.")
-            raise
-
-    own = list(inspect.signature(command).parameters.values())[:-1]
+def with_flags(flags: Flags) -> Callable[[Command], Command]:
+    """Add shared flags to a command, whose `**given` then gets those that the user gave."""
     shared = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, flag])
-        for name, (kind, flag) in _TRAINING.items()
+        for name, (kind, flag) in flags.items()
     ]
-    wrapper.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in own + shared}
-    return wrapper
+
+    def decorate(command: Command) -> Command:
+        own = list(inspect.signature(command).parameters.values())[:-1]
+
+        @functools.wraps(command)
+        def wrapper(**arguments: Any) -> None:
+            assignments = dict(map(_assignment, arguments.pop("set", None) or []))
+            given = {name: value for name, value in arguments.items() if value is not None or name not in flags}
+            for name in assignments.keys() & {*given, "test", "recipe", "resume", "overwrite"}:
+                raise TailwiseError(f"Give {name} once, as --{name.replace('_', '-')} and not through --set.")
+            try:
+                command(**given, **assignments)
+            except KeyboardInterrupt:
+                if "resume" in flags:
+                    log.info("Stopped. To go on from the last finished epoch, repeat the command with --resume.")
+                raise
+
+        wrapper.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in own + shared}
+        return wrapper
+
+    return decorate
 
 
 def _assignment(text: str) -> tuple[str, Any]:

@@ -30,7 +30,7 @@ def write(predictions: Iterable["Prediction"], file: TextIO | codecs.StreamWrite
         if count == 1:
             writer.writerow(header)
         top = [cell for label, confidence in prediction.top for cell in (_as_text(label), f"{confidence:.6f}")]
-        top = top or [""] * (2 * top_k)
+        top = [_as_text(prediction.label), *top[1:]] if top else [""] * (2 * top_k)
         writer.writerow([_as_text(prediction.path), *top[:2], _as_text(prediction.error), *top[2:]])
         failed += prediction.error is not None
     if failed == count:

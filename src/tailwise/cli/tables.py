@@ -1,5 +1,6 @@
 """Scores as tables for a person to read. Class names are printed as text, never as markup."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -7,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from rich import box
 from rich.console import Console
 from rich.table import Table
+
+from tailwise.errors import some
 
 if TYPE_CHECKING:
     from tailwise.api.demo import Tour
@@ -49,6 +52,8 @@ def scores(title: str, about: Mapping[str, Any]) -> None:
         ],
         [(name, row["training_count"], row["support"], row["precision"], row["recall"]) for name, row in weakest],
     )
+    if unscored := [name for name, row in about["classes"].items() if not row["support"]]:
+        _say(f"Classes with no image to score: {some(unscored, 10)}.")
 
 
 def run(metrics: Mapping[str, Any]) -> None:
@@ -57,7 +62,9 @@ def run(metrics: Mapping[str, Any]) -> None:
         _say("Nothing was scored. To see how good a model is, pass --test or --validation.")
         return
     scores(f"{split.capitalize()} scores, last epoch", metrics[split])
-    if best := metrics.get("best_test_epoch"):
+    if "refit" in metrics:
+        _say(metrics["refit"]["note"])
+    if not metrics["settings"]["frozen"] and (best := metrics.get("best_test_epoch")):
         _say(f"Best test epoch, as the papers report (optimistic): {best['accuracy']:.1%} in epoch {best['epoch']}.")
     if change := metrics.get("extension"):
         rows = [(f"{age} classes", change["before"][age], change["after"][age]) for age in ("old", "new")]
@@ -82,6 +89,33 @@ def stream(metrics: Mapping[str, Any]) -> None:
     rows = [(name.replace("_", " "), metrics[name]) for name in ("average_accuracy", "final_accuracy", "forgetting")]
     rows += [(f"  {group} ({meaning})", metrics["group_forgetting"][group]) for group, meaning in _GROUPS.items()]
     _table([f"{metrics['scored_on'].capitalize()} scores", ""], rows)
+
+
+def inspection(findings: Mapping[str, Any]) -> None:
+    splits = findings["splits"].values()
+    counts = Counter[str]()
+    for split in splits:
+        counts.update(split["classes"])
+    rows: list[Any] = [(name, *(split["classes"].get(name, 0) for split in splits)) for name, _ in counts.most_common()]
+    if len(rows) > 4 * _WEAKEST:
+        rows[2 * _WEAKEST : -2 * _WEAKEST] = [(f"... {len(rows) - 4 * _WEAKEST:,} more",)]
+    rows += [(), ("all", *(split["images"] for split in splits))]
+    rows.append(("largest ÷ smallest", *(f"{split['imbalance'] or 1:.1f}" for split in splits)))
+    _table([f"{len(counts):,} classes", *findings["splits"]], rows)
+    lists = {
+        "Rows without a file": findings["missing"],
+        "Unreadable files": [f"{file['path']}: {file['error']}" for file in findings["unreadable"]],
+        "Images without a row": findings["unlisted"],
+    }
+    for where in ("across", "within"):
+        lists[f"Duplicates {where} splits"] = [
+            " = ".join(f"{copy['path']} ({copy['split']}, {copy['label']})" for copy in group[:3])
+            for group in findings[f"duplicates_{where}_splits"]
+        ]
+    for title, lines in lists.items():
+        _say(f"{title}: {len(lines):,}")
+        for line in lines[:5] + ["... --json lists all."] * (len(lines) > 5):
+            _say(f"  {line}")
 
 
 def choices(by_kind: Mapping[str, Sequence[str]], summaries: Mapping[str, str]) -> None:

@@ -1,10 +1,9 @@
-"""Cutting a data set down: a subset of its classes, a long tail, a hold-out, the tasks of a stream.
+"""Cutting a data set down: a subset of its classes, a long tail, the tasks of a stream.
 
 The first two and the class order use NumPy's legacy generator with the papers' fixed seeds, so they are
 the same in every run.
 """
 
-import zlib
 from typing import TypeVar
 
 import numpy as np
@@ -36,19 +35,6 @@ def long_tail(data: Data, ratio: float) -> Data:
     counts = long_tail_counts(int(data.counts[0]), len(data.classes), ratio)
     kept = [rng.permutation(rows)[:count] for rows, count in zip(data.rows_by_class(), counts, strict=True)]
     return data.select(np.sort(np.concatenate(kept)))
-
-
-def hold_out(data: Data, fraction: float, seed: int) -> tuple[Data, Data]:
-    """Split off a fraction of each class, but never its last image.
-
-    A class's draw depends on its name and not on the other classes, so it is the same whether the classes
-    arrive together or phase by phase.
-    """
-    held = np.zeros(len(data), dtype=bool)
-    for name, rows in zip(data.classes, data.rows_by_class(), strict=True):
-        rng = np.random.default_rng([seed, zlib.crc32(name.encode(errors="replace"))])
-        held[rng.permutation(rows)[: min(round(fraction * len(rows)), len(rows) - 1)]] = True
-    return data.select(~held), data.select(held)
 
 
 def task_sizes(classes: int, tasks: int, base: int = 0) -> list[int]:

@@ -1,6 +1,6 @@
 """Reading a folder that has one folder of images per class."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tailwise.data.listing import Files, Listing
@@ -45,6 +45,13 @@ def images_in(folder: Path) -> Iterator[Path]:
     return filter(_is_image, files_in(folder))
 
 
+def unlisted(listed: Sequence[Path]) -> list[Path]:
+    """The other images in the folders that `listed` lie in."""
+    folders, known = sorted({path.parent for path in listed}), set(listed)
+    beside = (path for folder in folders if folder.is_dir() for path in _visible(folder))
+    return [path for path in beside if path not in known and _is_image(path)]
+
+
 def read(folder: Path) -> dict[str, Listing]:
     """The splits by name, or the one listing under "all"."""
     splits: dict[str, Path] = {}
@@ -68,7 +75,9 @@ def read(folder: Path) -> dict[str, Listing]:
 def _read_classes(folder: Path) -> Listing:
     images = {path.name: list(images_in(path)) for path in _subfolders(folder)}
     if not any(images.values()):
-        raise TailwiseError(f"{folder} has no class folders with images. Expected {folder}/CLASS/IMAGE.")
+        raise TailwiseError(
+            f"{folder} has no class folders with images. Expected {folder}/CLASS/IMAGE; or pass a CSV file."
+        )
     if empty := [name for name, paths in images.items() if not paths]:
         log.warning(f"Ignoring folders in {folder} that have no images: {some(empty)}.")
     if loose := [path.name for path in _visible(folder) if _is_image(path)]:

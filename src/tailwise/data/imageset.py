@@ -8,19 +8,21 @@ from typing import Self
 
 import numpy as np
 
-from tailwise.data.listing import Labelled
+from tailwise.data.listing import Labelled, Listing
 
 _FINGERPRINT_BYTES = 2**28
 
 
 @dataclass(frozen=True)
 class ImageSet(Labelled):
-    """`rows` index the `stores` laid end to end. A store is (N, H, W, 3) uint8, in memory or mapped.
+    """`rows` index the `stores` laid end to end. A store is in memory or mapped.
 
+    It holds (N, H, W, 3) 8-bit pixels or, for a frozen backbone, (N, D) features in their place.
     Selecting and joining copy no pixels, so they work on sets larger than memory.
     """
 
     stores: tuple[np.ndarray, ...]
+    origin: Listing | None = None  # where the rows of a single store were read from
 
     @classmethod
     def of(cls, pixels: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> Self:
@@ -32,16 +34,21 @@ class ImageSet(Labelled):
 
     @property
     def image_bytes(self) -> int:
-        return int(np.prod(self.image_shape))
+        return int(np.prod(self.image_shape)) * self.stores[0].itemsize
 
     def pixels(self, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
         rows = self.rows[positions]
-        result = np.empty((len(rows), *self.image_shape), dtype=np.uint8)
+        result = np.empty((len(rows), *self.image_shape), dtype=self.stores[0].dtype)
         for store in self.stores:
             here = (rows >= 0) & (rows < len(store))
             result[here] = store[rows[here]]
             rows = rows - len(store)
         return result
+
+    def listing(self) -> Listing:
+        """The same images as they were before decoding."""
+        assert self.origin is not None
+        return self.origin.select(self.rows)
 
     def copy(self) -> Self:
         """The same images in a store of their own, in memory."""

@@ -100,6 +100,7 @@ class Labelled:
 @dataclass(frozen=True)
 class Listing(Labelled):
     source: Source
+    groups: np.ndarray | None = None  # of each of the source's images, such as its camera or patient
 
     @classmethod
     def of(cls, source: Source, labels: Iterable[object], order: Iterable[str] | None = None) -> Self:

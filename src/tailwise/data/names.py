@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from tailwise.errors import TailwiseError
@@ -23,7 +23,7 @@ def in_order(names: Iterable[str]) -> list[str]:
 
 
 def _fold(name: str) -> str:
-    return re.sub(r"[\s_]+", "", name).casefold()
+    return re.sub(r"[\s_]+", "", clean(name)).casefold()
 
 
 def _by_spelling(names: Iterable[str]) -> dict[str, list[str]]:
@@ -36,6 +36,23 @@ def _by_spelling(names: Iterable[str]) -> dict[str, list[str]]:
 def twins(names: Iterable[str]) -> list[str]:
     """Each group of names that differ only in case or spacing, worded for a message."""
     return [" and ".join(map(repr, group)) for group in _by_spelling(names).values() if len(group) > 1]
+
+
+def commonest_spellings(labels: Sequence[str]) -> dict[str, str]:
+    """Each typed label's commonest spelling. Single letters stay apart, since "a" and "A" may well be two classes."""
+    counts = Counter(labels)
+    result = {label: label for label in counts}
+    for folded, group in _by_spelling(label for label, _ in counts.most_common()).items():
+        if len(group) > 1 and len(folded) > 1:
+            log.warning(f"Taking {' and '.join(map(repr, group))} to be one class, {group[0]!r}.")
+            result |= dict.fromkeys(group, group[0])
+    return result
+
+
+def among(names: Iterable[str], wanted: Iterable[str]) -> list[str]:
+    """Those of `names` that are `wanted`, whatever their case and spacing."""
+    folded = set(map(_fold, wanted))
+    return [name for name in names if _fold(name) in folded]
 
 
 def respell(names: Sequence[str], known: Sequence[str]) -> list[str]:

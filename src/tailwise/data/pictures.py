@@ -10,13 +10,15 @@ import torch
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from tailwise.errors import TailwiseError
+from tailwise.settings import Framing
 
+MAX_PIXELS = 175_000_000
 EXTENSIONS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif"),
     *(".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"),
 )
 
-# Pillow warns from half of the size that it refuses. The refusal is our stated limit.
+# Pillow warns from half of the size that it refuses, which is just above our own limit.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
@@ -24,23 +26,25 @@ class Unreadable(Exception):
     """A file that is missing, damaged or not an image."""
 
 
-def to_pixels(content: Any, size: int) -> np.ndarray:
-    """The central square of an image, upright and resized to (size, size, 3)."""
+def to_pixels(content: Any, framing: Framing) -> np.ndarray:
+    """An image upright, in RGB and square."""
     if isinstance(content, Image.Image):
-        return _square(content, size)
+        return _square(content, framing)
     if not isinstance(content, Path | bytes):
-        return _square(_from_array(content), size)
+        return _square(_from_array(content), framing)
     try:
         with Image.open(io.BytesIO(content) if isinstance(content, bytes) else content) as image:
-            image.draft(None, (2 * size, 2 * size))  # a JPEG can be decoded at a fraction of its size
-            return _square(image, size)
+            if image.width * image.height > MAX_PIXELS:
+                raise Unreadable(f"{image.width}×{image.height} is past the limit of {MAX_PIXELS:,} pixels")
+            image.draft(None, (2 * framing.image_size,) * 2)  # a JPEG can be decoded at a fraction of its size
+            return _square(image, framing)
     except UnidentifiedImageError:
         raise Unreadable("not an image in a known format") from None
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise Unreadable(getattr(error, "strerror", None) or str(error)) from error
 
 
-def _square(image: Image.Image, size: int) -> np.ndarray:
+def _square(image: Image.Image, framing: Framing) -> np.ndarray:
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # 16 bits, which `convert` would clip rather than scale
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
@@ -48,7 +52,12 @@ def _square(image: Image.Image, size: int) -> np.ndarray:
         image = _from_array(np.asarray(image))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(ImageOps.fit(image.convert("RGB"), (size, size), Image.Resampling.BICUBIC))
+    (width, height), box = image.size, None
+    if not framing.no_crop:
+        side = min(width, height) * framing.crop_fraction
+        box = (width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2
+    resampling = Image.Resampling[framing.interpolation.upper()]
+    return np.asarray(image.convert("RGB").resize((framing.image_size,) * 2, resampling, box))
 
 
 def _from_array(content: Any) -> Image.Image:

@@ -20,7 +20,8 @@ class Feed:
         self._chunk_size = (2**26 if on_cuda else 2**22) // data.image_bytes
         self._resident = None
         if on_cuda and len(data) * data.image_bytes < torch.cuda.mem_get_info(device)[0] // 4:
-            self._resident = torch.empty((len(data), *data.image_shape), dtype=torch.uint8, device=device)
+            dtype = torch.from_numpy(data.pixels(slice(0))).dtype
+            self._resident = torch.empty((len(data), *data.image_shape), dtype=dtype, device=device)
             for rows in self.chunks(np.arange(len(data))):
                 self._resident[send(rows, device)] = send(data.pixels(rows), device)
 
@@ -30,10 +31,10 @@ class Feed:
         return (rows[start : start + size] for start in range(0, len(rows), size))
 
     def take(self, rows: np.ndarray) -> Tensor:
-        """(N, 3, H, W) pixels."""
+        """(N, 3, H, W) pixels, or (N, D) features."""
         if self._resident is None:
-            return send(self.data.pixels(rows), self.device).permute(0, 3, 1, 2)
-        return self._resident[send(rows, self.device)].permute(0, 3, 1, 2)
+            return send(self.data.pixels(rows), self.device).movedim(-1, 1)
+        return self._resident[send(rows, self.device)].movedim(-1, 1)
 
     def __iter__(self) -> Iterator[Tensor]:
         return map(self.take, self.chunks(np.arange(len(self.data))))

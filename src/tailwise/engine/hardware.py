@@ -39,7 +39,7 @@ class Hardware:
         return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)  # a graph cannot cache
 
     @contextmanager
-    def training(self) -> Iterator[None]:
+    def tuned(self) -> Iterator[None]:
         """Tune PyTorch for a long run, and hand the caller's random state back afterwards."""
         on_cuda = self.device.type == "cuda"
         if self.device.type == "cpu":

@@ -1,34 +1,39 @@
 """Running a network over many images without learning from them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from tailwise.engine.hardware import Hardware
-from tailwise.networks.classifier import Classifier, Output
+from tailwise.networks.classifier import Classifier
 
 
-def outputs(network: Classifier, chunks: Iterable[Tensor], hardware: Hardware) -> Iterator[Output]:
-    """The outputs for all images in `chunks`, a batch at a time. The network is left in eval mode."""
-    network.eval()
+def in_batches(function: Callable[[Tensor], Tensor], chunks: Iterable[Tensor], hardware: Hardware) -> Iterator[Tensor]:
+    """`function` of all images in `chunks`, a batch at a time and without gradients."""
     on_cuda = hardware.device.type == "cuda"
     for chunk in chunks:
-        size = max(4, (2**21 if on_cuda else 2**16) // (chunk.shape[2] * chunk.shape[3]))  # CPU: stay in cache
+        size = max(8, 3 * (2**21 if on_cuda else 2**16) // chunk[0].numel())  # CPU: stay in cache
         for images in chunk.split(size):
             count = len(images)
             if on_cuda:  # cuDNN plans anew for every batch size, so give it few
-                images = F.pad(images, (0, 0, 0, 0, 0, 0, 0, -count % (size // 4)))
+                images = torch.cat([images, images.new_zeros(-count % (size // 4), *images.shape[1:])])
             with torch.no_grad(), hardware.autocast():
-                features, logits = network(images)
-            yield Output(features[:count], logits[:count])
+                result = function(images)[:count]
+            yield result
+
+
+def logits(network: Classifier, chunks: Iterable[Tensor], hardware: Hardware) -> Iterator[Tensor]:
+    """The network is left in eval mode, here and below."""
+    network.eval()
+    return in_batches(lambda images: network(images).logits, chunks, hardware)
 
 
 def predicted_labels(network: Classifier, chunks: Iterable[Tensor], hardware: Hardware) -> np.ndarray:
-    return torch.cat([output.logits.argmax(1) for output in outputs(network, chunks, hardware)]).cpu().numpy()
+    return torch.cat([batch.argmax(1) for batch in logits(network, chunks, hardware)]).cpu().numpy()
 
 
 def features(network: Classifier, chunks: Iterable[Tensor], hardware: Hardware) -> Tensor:
-    return torch.cat([output.features for output in outputs(network, chunks, hardware)])
+    network.eval()
+    return torch.cat(list(in_batches(lambda images: network(images).features, chunks, hardware)))

@@ -1,7 +1,7 @@
 """Running a phase's stages, epoch by epoch, from wherever the checkpoint left off."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -15,7 +15,7 @@ from tailwise.engine.checkpoint import Checkpoint
 from tailwise.engine.epochs import Epochs
 from tailwise.engine.hardware import Hardware
 from tailwise.engine.schedule import learning_rate
-from tailwise.engine.stage import Stage
+from tailwise.engine.stage import Stage, Stages
 from tailwise.errors import TailwiseError
 from tailwise.networks.classifier import Classifier
 from tailwise.progress import log
@@ -28,19 +28,24 @@ class Loop:
     checkpoint: Checkpoint
     curriculum: Curriculum | None
     evaluate: Callable[[Classifier], dict[str, Any]]  # scores by the name of their split
+    record: Callable[[dict[str, Any]], None] = lambda record: None  # hears of each finished epoch
 
-    def run(self, stages: Iterable[Stage]) -> Classifier:
-        """Train each stage and return the last one's network.
+    def run(self, stages: Stages) -> Classifier:
+        """Train each stage. The result is the network that `stages` returns, or else the last stage's.
 
         On a resume the method's code runs again from the top, and a finished stage is restored instead of
         trained. So the method rebuilds its own networks, and needs no code for resuming.
         """
-        with self.hardware.training():
-            self._seeded(0, 0)
-            for number, stage in enumerate(stages):
+        with self.hardware.tuned():
+            number = 0
+            while True:
+                self._seeded(number, 0)
+                try:
+                    stage = next(stages)
+                except StopIteration as end:
+                    return (end.value or stage.network).eval()
                 self._run_stage(number, stage)
-                self._seeded(number + 1, 0)
-        return stage.network.eval()
+                number += 1
 
     def _seeded(self, stage: int, point: int) -> np.random.Generator:
         """Make all that follows depend on this point of the run alone, and not on what went before."""
@@ -58,13 +63,15 @@ class Loop:
                 value.copy_(state.pop(name))
             epochs.step.load_state_dict(state)
             log.info(f"Resuming after epoch {done} of {total}.")
-        started = time.perf_counter()
+        started = logged = time.perf_counter()
         with progress.bar("Training", total * size, done * size) as advance:
             for epoch in range(done, total):
                 record = self._run_epoch(epochs, epoch, self._seeded(number, epoch + 1), advance)
                 self.checkpoint.save(number, epochs.step.state_dict() | levels, record)
-                pace = (time.perf_counter() - started) / (epoch + 1 - done)
-                log.info(_summary(record, total, pace * (total - epoch - 1)))
+                self.record(self.checkpoint.history[-1])
+                if (now := time.perf_counter()) > logged + 1 or epoch + 1 == total:  # a head learns too fast to read
+                    log.info(_summary(record, total, (now - started) / (epoch + 1 - done) * (total - epoch - 1)))
+                    logged = now
 
     def _run_epoch(
         self, epochs: Epochs, epoch: int, rng: np.random.Generator, advance: Callable[[int], None]

@@ -1,5 +1,7 @@
 """The learning rate of each epoch."""
 
+import math
+
 from tailwise.settings import Settings
 
 
@@ -12,5 +14,7 @@ def learning_rate(settings: Settings, epoch: int) -> float:
     warmup = min(settings.warmup_epochs, settings.epochs // 4)
     if epoch < warmup:
         return settings.learning_rate * (epoch + 1) / warmup
+    if settings.schedule == "cosine":
+        return settings.learning_rate * (1 + math.cos(math.pi * (epoch - warmup) / (settings.epochs - warmup))) / 2
     drops = sum(epoch >= epoch_at(milestone, settings.epochs) for milestone in settings.milestones)
     return settings.learning_rate * settings.rate_drop**drops

@@ -1,8 +1,8 @@
 """What a method hands to the loop: a network, the images it learns from, and what it minimises."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -66,3 +66,6 @@ class Stage:
     objective: Objective
     settings: Settings
     teacher: Classifier | None = None
+
+
+Stages = Generator[Stage, None, Any]  # may return the finished network, if that is not the last stage's

@@ -9,6 +9,7 @@ class CrossEntropy(Method):
     """Plain cross-entropy, which favours the large classes."""
 
     name = "ce"
+    balances = False
 
     def objective(self, phase: Phase) -> Objective:
         return Supervised()

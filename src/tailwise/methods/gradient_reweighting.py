@@ -1,12 +1,11 @@
 """Gradient Reweighting as a method. The formulas are in `tailwise.losses.GradientReweighter`."""
 
-from collections.abc import Iterator
 from typing import Literal
 
 from pydantic import Field
 from torch import Tensor
 
-from tailwise.engine.stage import Batch, Objective, Stage
+from tailwise.engine.stage import Batch, Objective, Stage, Stages
 from tailwise.losses import GradientReweighter
 from tailwise.memory import quota
 from tailwise.methods.base import Method, Phase
@@ -53,7 +52,7 @@ class GradientReweighting(Method):
         )
         return Reweighting(reweighter)
 
-    def stages(self, phase: Phase) -> Iterator[Stage]:
+    def stages(self, phase: Phase) -> Stages:
         objective = self.objective(phase)
         teacher = None if objective.reweighter.distillation is None else phase.previous
         yield Stage(phase.network(), phase.data, objective, phase.settings, teacher)

@@ -18,6 +18,7 @@ class LDAM(Method):
     name = "ldam"
     defaults: ClassVar[Mapping[str, Any]] = {"head": "cosine"}
     heads = ("cosine",)
+    balances = False
 
     max_margin: float = Field(0.5, ge=0)
 
@@ -32,6 +33,7 @@ class LDAMDRW(LDAM, DeferredReweighting):
     """LDAM, re-weighted towards rare classes in the last fifth of the run."""
 
     name = "ldam-drw"
+    balances = True
 
     def objective(self, phase: Phase) -> Objective:
         return self.deferred(self.loss(phase), phase)

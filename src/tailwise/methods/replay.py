@@ -1,20 +1,21 @@
 """The incremental baselines: cross-entropy over all classes seen, on none, some or all of the old images."""
 
-from collections.abc import Iterator
-
-from tailwise.engine.stage import Objective, Stage
+from tailwise.engine.stage import Objective, Stage, Stages
 from tailwise.losses import BalancedSoftmaxLoss
 from tailwise.methods.base import Method, Phase
 from tailwise.methods.objectives import Supervised
+from tailwise.networks.predictor import Prior
 
 
 class Naive(Method):
     """Learns from the new images alone, and forgets."""
 
     name = "naive"
+    balances = False
+    uses_memory = False
     incremental = True
 
-    def stages(self, phase: Phase) -> Iterator[Stage]:
+    def stages(self, phase: Phase) -> Stages:
         # Over all logits. FACIL and PyCIL take the new logits only, which forgets less.
         yield Stage(phase.network(), phase.new, Supervised(), phase.settings)
 
@@ -26,6 +27,9 @@ class Replay(Method):
     incremental = True
 
     regularised_softmax: bool = False
+
+    def prior(self) -> Prior:
+        return "uniform" if self.regularised_softmax else "training"
 
     def objective(self, phase: Phase) -> Objective:
         if self.regularised_softmax:

@@ -1,5 +1,6 @@
 """How well one model labels one set of images."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
@@ -9,6 +10,7 @@ from sklearn.metrics import precision_recall_fscore_support
 
 Scores = dict[str, Any]
 GROUPS = ("many", "medium", "few")
+_CONFUSIONS = 15
 
 
 def group_of(training_count: int) -> str:
@@ -34,6 +36,7 @@ def score(labels: np.ndarray, predicted: np.ndarray, classes: Sequence[str], cou
         }
         for name, count, precision, recall, f1, support in zip(classes, counts, *table, strict=True)
     }
+    confused = Counter(zip(labels[labels != predicted].tolist(), predicted[labels != predicted].tolist(), strict=True))
     return {
         "accuracy": float((labels == predicted).mean()),
         "balanced_accuracy": mean(row["recall"] for row in rows.values()),
@@ -42,6 +45,10 @@ def score(labels: np.ndarray, predicted: np.ndarray, classes: Sequence[str], cou
             group: mean(row["recall"] for row in rows.values() if group_of(row["training_count"]) == group)
             for group in GROUPS
         },
+        "confusions": [
+            {"label": classes[label], "predicted": classes[other], "count": count}
+            for (label, other), count in confused.most_common(_CONFUSIONS)
+        ],
         "classes": rows,
     }
 
@@ -51,3 +58,8 @@ def accuracy_on(scores: Mapping[str, Any], classes: Iterable[str]) -> float | No
     rows = [row for name in classes if (row := scores["classes"][name])["support"]]
     images = sum(row["support"] for row in rows)
     return sum(round(row["recall"] * row["support"]) for row in rows) / images if images else None
+
+
+def main_split(record: Mapping[str, Any]) -> str | None:
+    """The split that a run is judged by."""
+    return next((split for split in ("test", "validation") if split in record), None)

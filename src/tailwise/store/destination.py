@@ -9,11 +9,11 @@ from typing import Any, Self
 
 from tailwise.engine.checkpoint import Checkpoint
 from tailwise.errors import TailwiseError
-from tailwise.settings import Runtime, Settings
+from tailwise.settings import Reading, Runtime, Settings
 from tailwise.store import folder
 from tailwise.store.trained import Trained
 
-_MAY_CHANGE = {*Runtime.model_fields, "evaluate_every", "strict"}
+_MAY_CHANGE = {*Runtime.model_fields, *Reading.model_fields, "evaluate_every"}
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Destination:
         difference = _difference(trained.run, run)
         if difference and not self.overwrite:
             raise TailwiseError(f"Cannot resume: the model in {self.path} {difference}.")
-        return None if difference or not trained.metrics else trained
+        return None if difference or not trained.records.metrics else trained
 
     def checkpoint(self, run: dict[str, Any]) -> Checkpoint:
         """The checkpoint to go on from, which is empty unless we are resuming."""

@@ -5,8 +5,8 @@ therefore switches from one whole model to another, and nothing else in the fold
 """
 
 import hashlib
-import json
 import re
+from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,7 +14,9 @@ from typing import Annotated, Any
 import numpy as np
 import safetensors.numpy
 import safetensors.torch
+import torch
 from pydantic import BaseModel, Field, StringConstraints, ValidationError
+from torch import Tensor
 
 from tailwise import files
 from tailwise._version import __version__
@@ -22,17 +24,19 @@ from tailwise.data.imageset import ImageSet
 from tailwise.engine.checkpoint import on_host
 from tailwise.errors import TailwiseError
 from tailwise.networks.classifier import Classifier
-from tailwise.settings import Architecture
+from tailwise.networks.encoders import Encoder, Extractor, Standardiser
+from tailwise.networks.hub import Source
+from tailwise.networks.predictor import Calibration
+from tailwise.networks.pretrained import Pretrained
+from tailwise.settings import OWN_BACKBONES, Architecture
+from tailwise.store.records import HISTORY, METRICS, MISTAKES, REPORT, Records, as_json, parse
 from tailwise.store.trained import Trained
 
 FORMAT = 1
-MANIFEST, METRICS, HISTORY, CHECKPOINT = (
-    "model.json",
-    "metrics.json",
-    "history.jsonl",
-    "checkpoint.safetensors",
-)
-_TENSOR_FILE = r"^(weights|memory)-[0-9a-f]{16}\.safetensors$"
+MANIFEST, CHECKPOINT = "model.json", "checkpoint.safetensors"
+_TENSOR_FILE = r"^(weights|memory|backbone)-[0-9a-f]{16}\.safetensors$"
+_TensorFile = Annotated[str, StringConstraints(pattern=_TENSOR_FILE)]
+_BACKBONE = "encoder.backbone."
 
 
 class _Class(BaseModel):
@@ -52,58 +56,71 @@ class _Manifest(BaseModel):
     versions: dict[str, str]
     architecture: Architecture
     phases: int = Field(ge=1)
-    weights: Annotated[str, StringConstraints(pattern=_TENSOR_FILE)]
-    memory: Annotated[str, StringConstraints(pattern=_TENSOR_FILE)]
+    calibration: Calibration
+    weights: _TensorFile
+    memory: _TensorFile
+    backbone: _TensorFile | None = None
+    backbone_config: dict[str, Any] | None = None
     run: _Run
-    classes: list[_Class]
+    classes: list[_Class] = Field(min_length=2)
 
 
 def versions() -> dict[str, str]:
-    return {"tailwise": __version__} | {name: version(name) for name in ("torch", "numpy", "pillow")}
-
-
-def as_json(value: Any) -> bytes:
-    return (json.dumps(value, indent=2) + "\n").encode()
+    return {"tailwise": __version__} | {
+        name: version(name) for name in ("torch", "numpy", "pillow", "timm", "transformers")
+    }
 
 
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def weights_of(trained: Trained) -> bytes:
-    return safetensors.torch.save(on_host(trained.network.state_dict()))
+def fingerprint(trained: Trained) -> str:
+    return digest(safetensors.torch.save(on_host(trained.network.state_dict())))
 
 
 def write(trained: Trained, folder: Path) -> None:
-    memory = safetensors.numpy.save({"images": trained.memory.pixels(), "labels": trained.memory.labels})
-    names = {}
-    for kind, content in (("weights", weights_of(trained)), ("memory", memory)):
-        names[kind] = f"{kind}-{digest(content)}.safetensors"
-        files.write(folder / names[kind], content)
+    state, source = trained.network.state_dict(), trained.extractor.source if trained.extractor else None
+    if isinstance(backbone := getattr(trained.network.encoder, "backbone", None), Pretrained):
+        state, source = (
+            {name: value for name, value in state.items() if not name.startswith(_BACKBONE)},
+            backbone.source(),
+        )
+    contents = {
+        "weights": safetensors.torch.save(on_host(state)),
+        "memory": safetensors.numpy.save({"images": trained.memory.pixels(), "labels": trained.memory.labels}),
+        "backbone": source.weights if source else None,
+    }
+    names: dict[str, Any] = {}
+    for kind, content in contents.items():
+        if content is not None:
+            names[kind] = f"{kind}-{digest(content)}.safetensors"
+            files.write(folder / names[kind], content)
     classes = zip(trained.classes, trained.counts.tolist(), trained.levels.tolist(), strict=True)
     manifest = _Manifest(
         format=FORMAT,
         versions=versions(),
         architecture=trained.network.architecture,
         phases=trained.phases,
+        calibration=trained.calibration,
+        backbone_config=source.config if source else None,
         run=_Run(**trained.run),
         classes=[_Class(name=name, count=count, level=level) for name, count, level in classes],
         **names,
     )
-    # All three are on the disk before any takes effect, and old scores never stand beside a new model.
-    with (
-        files.atomic(folder / METRICS, as_json(trained.metrics)),
-        files.atomic(folder / HISTORY, "".join(json.dumps(row) + "\n" for row in trained.history).encode()),
-        files.atomic(folder / MANIFEST, as_json(manifest.model_dump())),
-    ):
-        (folder / METRICS).unlink(missing_ok=True)
-        (folder / HISTORY).unlink(missing_ok=True)
-    remove(folder, keep={MANIFEST, METRICS, HISTORY, *names.values()})
+    # All are on the disk before any takes effect, the manifest first. Old scores never stand beside a new model.
+    texts = trained.records.files() | {MANIFEST: as_json(manifest.model_dump())}
+    with ExitStack() as stack:
+        for name, content in texts.items():
+            stack.enter_context(files.atomic(folder / name, content))
+        for name in (METRICS, HISTORY, MISTAKES, REPORT):
+            (folder / name).unlink(missing_ok=True)
+    remove(folder, keep={*texts, *names.values()})
 
 
 def own_files(folder: Path) -> list[Path]:
     """The files in `folder` that tailwise writes, the manifest first."""
-    fixed = [folder / name for name in (MANIFEST, METRICS, HISTORY, CHECKPOINT)]
+    fixed = [folder / name for name in (MANIFEST, METRICS, HISTORY, MISTAKES, REPORT, CHECKPOINT)]
     tensors = [path for path in folder.glob("*.safetensors") if re.match(_TENSOR_FILE, path.name)]
     return [path for path in (*fixed, *tensors, *folder.glob(files.PARTIAL)) if path.is_file()]
 
@@ -132,40 +149,48 @@ def read(folder: Path) -> Trained:
 
 
 def _read(folder: Path) -> Trained:
-    about = _parse(folder / MANIFEST)[0]
+    about = parse(folder / MANIFEST)[0]
     if isinstance(about.get("format"), int) and about["format"] > FORMAT:
         raise TailwiseError(
             f"The model {folder} has format {about['format']}, and this tailwise reads up to {FORMAT}. Upgrade it."
         )
     manifest = _Manifest(**about)
     classes = tuple(entry.name for entry in manifest.classes)
-    network = Classifier.restored(
-        manifest.architecture, len(classes), safetensors.torch.load(_verified(folder / manifest.weights))
-    )
     memory = safetensors.numpy.load(_verified(folder / manifest.memory))
+    source = None
+    if manifest.backbone and manifest.backbone_config:
+        source = Source(manifest.backbone_config, _verified(folder / manifest.backbone))
     return Trained(
-        network,
+        Extractor(manifest.architecture, source) if source and manifest.architecture.frozen else None,
+        _network(manifest, safetensors.torch.load(_verified(folder / manifest.weights)), source),
+        manifest.calibration,
         classes,
         np.array([entry.count for entry in manifest.classes]),
         np.array([entry.level for entry in manifest.classes]),
         ImageSet.of(memory["images"], memory["labels"], classes),
         manifest.phases,
         manifest.run.model_dump(),
-        _parse(folder / METRICS)[0] if (folder / METRICS).exists() else {},
-        _parse(folder / HISTORY) if (folder / HISTORY).exists() else [],
+        Records.read(folder),
     )
 
 
-def _parse(path: Path) -> list[dict[str, Any]]:
-    """The one object in a JSON file, or the object on each line of a JSON Lines file."""
-    content = path.read_bytes()
+def _network(manifest: _Manifest, state: dict[str, Tensor], source: Source | None) -> Classifier:
+    architecture = manifest.architecture
+    if (source is None) != (architecture.backbone in OWN_BACKBONES):
+        raise ValueError(f"{MANIFEST} and its backbone do not agree")
+    encoder: Encoder | Standardiser | None = None
     try:
-        objects = [json.loads(text) for text in (content.splitlines() if path.suffix == ".jsonl" else [content])]
-    except ValueError as error:
-        raise ValueError(f"{path.name} is not valid JSON") from error
-    if not all(isinstance(value, dict) for value in objects):
-        raise ValueError(f"{path.name} does not hold a JSON object")
-    return objects
+        with torch.random.fork_rng([]):  # opening a model must not move the caller's random state
+            if architecture.frozen:
+                encoder = Standardiser(len(state["encoder.centre"]))
+            elif source is not None:
+                encoder = Encoder(architecture, Pretrained(source, architecture.image_size))
+                state |= encoder.backbone.state_dict(prefix=_BACKBONE)
+            network = Classifier(architecture, len(manifest.classes), encoder)
+        network.load_state_dict(state)
+    except (RuntimeError, KeyError) as error:
+        raise ValueError("the weights do not fit the architecture and the classes") from error
+    return network.eval()
 
 
 def _verified(path: Path) -> bytes:

@@ -1,0 +1,73 @@
+"""report.html: one self-contained page for a run, made from its saved records alone."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from tailwise import files
+from tailwise.errors import TailwiseError
+from tailwise.metrics.scores import GROUPS, main_split
+from tailwise.report import figures
+from tailwise.store.records import METRICS, REPORT, Records
+
+_PAGES = jinja2.Environment(
+    loader=jinja2.PackageLoader("tailwise.report", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
+)
+_PAGES.filters["percent"] = lambda value: "–" if value is None else f"{value:.1%}"
+_PAGES.filters["number"] = "{:,}".format
+
+
+def write(folder: Path) -> Path:
+    """Write the page of the model or stream in `folder`, and return its path."""
+    if not (folder / METRICS).is_file():
+        raise TailwiseError(f"{folder} holds no finished run: it has no {METRICS}.")
+    try:
+        records = Records.read(folder)
+        template, values = (
+            ("stream.html", _stream(records)) if "phases" in records.metrics else ("run.html", _run(records))
+        )
+        page = _PAGES.get_template(template).render(
+            title=folder.resolve().name, metrics=records.metrics, groups=GROUPS, **values
+        )
+    except (ValueError, KeyError, TypeError, jinja2.UndefinedError) as error:
+        raise TailwiseError(f"The records in {folder} are damaged: {error}.") from error
+    files.write(folder / REPORT, page.encode(errors="backslashreplace"))
+    return folder / REPORT
+
+
+def _run(records: Records) -> dict[str, Any]:
+    split, counts = main_split(records.metrics), records.metrics["class_counts"]
+    scores = records.metrics[split] if split else None
+    rows = [
+        {"name": name, "count": count, "support": 0, "recall": None, "precision": None}
+        | (scores["classes"][name] if scores else {})
+        for name, count in sorted(counts.items(), key=lambda entry: -entry[1])
+    ]
+    has_levels = records.history and records.history[-1]["levels"] is not None
+    return {
+        "split": split,
+        "scores": scores,
+        "rows": rows,
+        "mistakes": records.mistakes,
+        "recall_figure": len(rows) > figures.MOST_NAMES and figures.recall_by_size(rows),
+        "curves": records.history and figures.learning_curves(records.history),
+        "level_map": has_levels and figures.level_map(records.history, counts),
+    }
+
+
+def _stream(records: Records) -> dict[str, Any]:
+    phases = records.metrics["phases"]
+    rows = [
+        {
+            "name": name,
+            "count": records.metrics["class_counts"][name],
+            "phase": number,
+            "on_arrival": phase["class_accuracy"][name],
+            "recall": phases[-1]["class_accuracy"][name],
+            "forgotten": records.metrics["class_forgetting"].get(name),
+        }
+        for number, phase in enumerate(phases, 1)
+        for name in phase["classes"]
+    ]
+    return {"rows": sorted(rows, key=lambda row: -(row["forgotten"] or 0)), "phase_figure": figures.phases(phases)}

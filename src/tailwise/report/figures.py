@@ -1,0 +1,141 @@
+"""The report's figures, each as a data URL. Text stays text in the SVG, so a browser draws any script."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from typing import Any, ParamSpec
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+
+from tailwise.metrics.scores import GROUPS
+
+MOST_NAMES = 30  # an axis with more classes is labelled by rank
+GREY = "#b9c0c9"
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "tailwise",
+    "text.parse_math": False,
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": "cycler(color=['#2563a8', '#d9730d', '#2e8b57', '#8a5cb8'])",
+    "legend.frameon": False,
+}
+Arguments = ParamSpec("Arguments")
+Rows = Sequence[Mapping[str, Any]]
+
+
+def as_url(draw: Callable[Arguments, Figure]) -> Callable[Arguments, str]:
+    @wraps(draw)
+    def drawn(*arguments: Arguments.args, **named: Arguments.kwargs) -> str:
+        with mpl.rc_context(_STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+            draw(*arguments, **named).savefig(file := io.BytesIO(), format="svg", metadata={"Date": None})
+        return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+
+    return drawn
+
+
+def panels(count: int, height: float = 3) -> tuple[Figure, list[Axes]]:
+    figure = Figure((9.6, height), layout="constrained")
+    axes = list(figure.subplots(1, count, squeeze=False)[0])
+    for panel in axes:
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return figure, axes
+
+
+def _in_percent(axes: Axes, label: str) -> None:
+    axes.set(ylabel=label, ylim=(-0.02, 1.02))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _tick(name: str) -> str:
+    name = "".join(letter if letter.isprintable() else "?" for letter in name)
+    return name if len(name) <= 24 else name[:23] + "…"
+
+
+@as_url
+def recall_by_size(rows: Rows) -> Figure:
+    figure, (sizes, recall) = panels(2)
+    ranks, label = np.arange(1, len(rows) + 1), "class, from the largest to the smallest"
+    sizes.fill_between(ranks, [row["count"] for row in rows], 0.8, step="mid", color=GREY)
+    sizes.set(yscale="log", xlabel=label, ylabel="training images", ylim=(0.8, None))
+    sizes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    sizes.minorticks_off()
+    recall.plot(ranks, np.array([row["recall"] for row in rows], dtype=float), ".", alpha=0.6)
+    recall.set(xlabel=label)
+    _in_percent(recall, "recall")
+    return figure
+
+
+@as_url
+def learning_curves(history: Rows) -> Figure:
+    splits = [split for split in ("validation", "test") if any(split in record for record in history)]
+    figure, axes = panels(1 + bool(splits), 2.6)
+    style = ".-" if len(history) < 30 else "-"
+    axes[0].plot(range(1, len(history) + 1), [record["loss"] for record in history], style)
+    axes[0].set(xlabel="epoch", ylabel="training loss")
+    for split in splits:
+        points = [
+            (epoch, record[split]["balanced_accuracy"]) for epoch, record in enumerate(history, 1) if split in record
+        ]
+        axes[1].plot(*zip(*points, strict=True), style, label=split)
+        axes[1].set(xlabel="epoch")
+        axes[1].legend()
+        _in_percent(axes[1], "balanced accuracy")
+    return figure
+
+
+@as_url
+def level_map(history: Rows, counts: Mapping[str, int]) -> Figure:
+    order = np.argsort([-count for count in counts.values()], kind="stable")
+    levels = np.array([record["levels"] for record in history if record["levels"] is not None]).T[order]
+    figure, (axes,) = panels(1, min(4.5, 1.4 + 0.14 * len(order)))
+    extent = 0.5, levels.shape[1] + 0.5, len(order) + 0.5, 0.5
+    image = axes.imshow(
+        levels, aspect="auto", interpolation="nearest", vmin=0, vmax=max(10, levels.max()), extent=extent
+    )
+    figure.colorbar(image, label="level")
+    axes.set(xlabel="epoch", ylabel="class, the largest first")
+    if len(order) <= MOST_NAMES:
+        axes.set_yticks(range(1, len(order) + 1), [_tick(list(counts)[label]) for label in order])
+    return figure
+
+
+@as_url
+def phases(records: Rows) -> Figure:
+    figure, (curve, matrix) = panels(2, 3.4)
+    numbers = range(1, len(records) + 1)
+    curve.plot(numbers, [phase["accuracy"] for phase in records], "o-", label="all classes so far")
+    for group in GROUPS:
+        if any(phase["groups"][group] is not None for phase in records):
+            curve.plot(
+                numbers, np.array([phase["groups"][group] for phase in records], dtype=float), ".--", label=group
+            )
+    curve.set(xlabel="phase")
+    curve.legend()
+    _in_percent(curve, "accuracy")
+    rows = [
+        phase["task_accuracy"] + [None] * (len(records) - number)
+        for number, phase in zip(numbers, records, strict=True)
+    ]
+    edge = len(records) + 0.5
+    image = matrix.imshow(
+        np.array(rows, dtype=float),
+        vmin=0,
+        vmax=1,
+        aspect="auto",
+        interpolation="nearest",
+        extent=(0.5, edge, edge, 0.5),
+    )
+    matrix.set(xlabel="task", ylabel="after phase")
+    matrix.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    figure.colorbar(image, label="accuracy", format=PercentFormatter(1))
+    return figure
