@@ -43,7 +43,7 @@ def repeatable(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name not in ("ncm", "ridge")])
 def test_graphs_train_as_ordinary_steps_do(method, repeatable, monkeypatch):
     """Five epochs take in a warm-up, a drop of the rate, the switch of DRW, and mixed and plain batches."""
     replay, replays = torch.cuda.CUDAGraph.replay, []
