@@ -14,7 +14,7 @@ demo: setup
 	$(BIN)/tailwise demo
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 lint: setup
 	$(BIN)/ruff check .

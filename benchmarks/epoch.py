@@ -26,7 +26,7 @@ LEVELS = (0, 5)
 
 class Ours:
     def __init__(self, data: ImageSet, resolved: plan.Plan) -> None:
-        phase = Phase(resolved.settings, data, data.select(np.arange(0)), np.zeros(0), None)
+        phase = Phase.first(resolved.settings, data)
         self.curriculum, self.hardware = Curriculum(len(data.classes), threshold=-1), resolved.hardware
         with self.hardware.tuned():
             self.epochs = Epochs(next(resolved.method.stages(phase)), self.hardware, self.curriculum)

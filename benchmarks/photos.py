@@ -52,7 +52,7 @@ def main() -> None:
         before = bare_seconds_per_image(hardware, arguments.sample)
         first = timed(*command, cache=cache)
         after = bare_seconds_per_image(hardware, arguments.sample)
-        second = timed(*command, "--method", "gradient-reweighting", cache=cache)
+        second = timed(*command, "--method", "balanced-softmax", cache=cache)
         classes = json.loads((out / "metrics.json").read_bytes())["test"]["classes"].values()
     images = sum(row["training_count"] + row["support"] for row in classes)
     report = {

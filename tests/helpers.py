@@ -9,7 +9,10 @@ import torch
 from PIL import Image
 
 from tailwise.engine.checkpoint import Checkpoint
+from tailwise.methods import METHODS
 
+CLOSED_FORM = ["ncm", "ridge"]
+LEARNERS = [name for name in METHODS if name not in CLOSED_FORM]
 ON_CPU = {"device": "cpu", "precision": "float32"}
 QUICK = ON_CPU | {"recipe": "cifar-lt", "image_size": 8, "epochs": 2, "batch_size": 16, "learning_rate": 0.01}
 QUICK_FLAGS = [

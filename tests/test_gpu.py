@@ -8,9 +8,8 @@ import tailwise
 from tailwise.augment import OPERATIONS, apply_operation
 from tailwise.augment.pipeline import augment
 from tailwise.engine.step import Graphed
-from tailwise.methods import METHODS
 from tailwise.settings import Settings
-from tests.helpers import QUICK, colours, interrupted, weights
+from tests.helpers import LEARNERS, QUICK, colours, interrupted, weights
 
 pytestmark = pytest.mark.gpu
 ON_GPU = QUICK | {"device": "cuda"}
@@ -43,7 +42,7 @@ def repeatable(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name not in ("ncm", "ridge")])
+@pytest.mark.parametrize("method", LEARNERS)
 def test_graphs_train_as_ordinary_steps_do(method, repeatable, monkeypatch):
     """Five epochs take in a warm-up, a drop of the rate, the switch of DRW, and mixed and plain batches."""
     replay, replays = torch.cuda.CUDAGraph.replay, []

@@ -22,11 +22,13 @@ def test_a_moved_model_works_and_names_no_path(folder, saved, photos):
     assert not any(str(saved.parent.parent).encode() in content for content in contents(folder).values())
 
 
+@pytest.mark.pages
 def test_saving_again_gives_the_same_files(saved, tmp_path):
     tailwise.load(saved).save(tmp_path / saved.name)
     assert contents(tmp_path / saved.name) == contents(saved)
 
 
+@pytest.mark.pages
 def test_nothing_is_overwritten_unless_asked_and_then_only_our_own_files(folder):
     (folder / "notes.txt").write_text("mine")
     data, before = colours({"pink": 3, "cyan": 3}), contents(folder)

@@ -19,13 +19,23 @@ from tailwise.engine.checkpoint import Checkpoint
 from tailwise.methods import METHODS
 from tailwise.methods.ce import CrossEntropy
 from tailwise.methods.objectives import Supervised
-from tests.helpers import ON_CPU, QUICK, QUICK_FLAGS, assert_same_model, colours, contents, interrupted, weights
+from tests.helpers import (
+    LEARNERS,
+    ON_CPU,
+    QUICK,
+    QUICK_FLAGS,
+    assert_same_model,
+    colours,
+    contents,
+    interrupted,
+    weights,
+)
 
 DATA, NEW = colours({"red": 14, "green": 6, "blue": 2}), colours({"yellow": 9, "cyan": 3})
 RICH = QUICK | {"epochs": 3, "augment": "curriculum", "levels": 1, "cutout": True, "mix": "cmo", "memory": 3}
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", LEARNERS)
 def test_every_method_resumes_bit_for_bit_in_both_kinds_of_phase(method, tmp_path):
     with interrupted(after=2):
         tailwise.train(DATA, tmp_path / "first", method=method, **RICH)

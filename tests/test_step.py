@@ -15,10 +15,10 @@ from tailwise.engine.batches import batches
 from tailwise.engine.feed import Feed
 from tailwise.engine.hardware import Hardware
 from tailwise.engine.step import Step
-from tailwise.methods import METHODS
 from tailwise.methods.base import Phase
 from tailwise.networks.classifier import Classifier
 from tailwise.settings import Architecture, Runtime, Settings
+from tests.helpers import LEARNERS
 
 META = torch.device("meta")
 
@@ -48,7 +48,7 @@ def fused_on_meta(monkeypatch):
 
 
 @pytest.mark.parametrize("mix", ["none", "remix"])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", LEARNERS)
 def test_a_step_neither_waits_for_the_device_nor_mixes_devices(method, mix, rng):
     for stage in later_phase(method, mix):
         step = Step(stage, Hardware(META))

@@ -135,9 +135,7 @@ def _phase(plan: Plan, new: ImageSet, parent: Trained | None) -> Phase:
     new = new.with_classes(list(dict.fromkeys((parent.classes if parent else ()) + new.classes)))
     new = new.select(np.argsort(new.labels, kind="stable"))  # so that the order of files or tasks cannot matter
     if parent is None:
-        return Phase(
-            plan.settings, new, new.select(np.arange(0)), np.zeros(0, dtype=np.int64), None, backbone=plan.backbone
-        )
+        return Phase.first(plan.settings, new, plan.backbone)
     if plan.method.keeps_everything and len(parent.memory) < parent.counts.sum():
         raise TailwiseError(
             f"The method {plan.method.name} needs all earlier images, and this model kept only "

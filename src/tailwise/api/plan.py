@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from tailwise import recipes
@@ -38,7 +39,8 @@ class Plan:
         if settings.backbone in OWN_BACKBONES:
             return self
         source, preprocessing = hub.fetch(settings.backbone, pretrained=settings.pretrained)
-        settings = Settings.parse(preprocessing | {name: getattr(settings, name) for name in settings.model_fields_set})
+        given = {name: getattr(settings, name) for name in settings.model_fields_set}
+        settings = Settings.parse(preprocessing | given | {"backbone": _portable(settings.backbone)})
         if settings.frozen:
             return replace(self, settings=settings, extractor=Extractor(settings.part(Architecture), source))
         return replace(self, settings=settings, backbone=Pretrained(source, settings.image_size, settings.seed))
@@ -63,11 +65,18 @@ def for_extending(trained: Trained, recipe: Recipe | None, given: Mapping[str, A
             method = "balanced-softmax"
             log.warning(f"Gradient Reweighting needs a linear head, so this model is extended with {method}.")
         layers.append({"method": method})
+    if "backbone" in given:
+        given = {**given, "backbone": _portable(str(given["backbone"]))}
     plan = _resolve(*layers, given)
     for name, value in plan.settings.part(Architecture).model_dump().items():
         if value != architecture[name]:
             raise TailwiseError(f"The model has {name}={architecture[name]!r}, which extending cannot change.")
     return replace(plan, extractor=trained.extractor)
+
+
+def _portable(backbone: str) -> str:
+    """A model holds its backbone, and need not say where on this machine that came from."""
+    return f"./{Path(backbone).name}" if Path(backbone).is_absolute() else backbone
 
 
 def _method(name: object) -> type[Method]:

@@ -35,13 +35,15 @@ def to_pixels(content: Any, framing: Framing) -> np.ndarray:
     try:
         with Image.open(io.BytesIO(content) if isinstance(content, bytes) else content) as image:
             if image.width * image.height > MAX_PIXELS:
-                raise Unreadable(f"{image.width}×{image.height} is past the limit of {MAX_PIXELS:,} pixels")
+                raise Image.DecompressionBombError
             image.draft(None, (2 * framing.image_size,) * 2)  # a JPEG can be decoded at a fraction of its size
             return _square(image, framing)
     except UnidentifiedImageError:
         raise Unreadable("not an image in a known format") from None
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        raise Unreadable(getattr(error, "strerror", None) or str(error)) from error
+    except Image.DecompressionBombError:
+        raise Unreadable(f"past the limit of {MAX_PIXELS:,} pixels") from None
+    except (OSError, ValueError, SyntaxError, EOFError, TailwiseError) as error:
+        raise Unreadable(getattr(error, "strerror", None) or str(error).rstrip(".")) from error
 
 
 def _square(image: Image.Image, framing: Framing) -> np.ndarray:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -29,6 +29,10 @@ class Phase:
     previous: Classifier | None  # None in the first phase
     previous_method: str | None = None
     backbone: Pretrained | None = None  # to start the first phase from
+
+    @classmethod
+    def first(cls, settings: Settings, data: ImageSet, backbone: Pretrained | None = None) -> Self:
+        return cls(settings, data, data.select(np.arange(0)), np.zeros(0, dtype=np.int64), None, backbone=backbone)
 
     @property
     def data(self) -> ImageSet:

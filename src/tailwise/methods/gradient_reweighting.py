@@ -39,6 +39,9 @@ class GradientReweighting(Method):
     distribution_aware: bool = True
     task_ratio: Literal["code", "paper"] = "code"
     softmax_prior: Literal["code", "paper"] = "code"
+    # A frozen backbone forgets nothing, and its memory is generous. So its head is better learnt anew, from the
+    # exemplars and the new images as one long-tailed set, than distilled.
+    relearn_frozen_head: bool = True
 
     def objective(self, phase: Phase) -> Reweighting:
         known = len(phase.old_counts)
@@ -48,11 +51,13 @@ class GradientReweighting(Method):
             phase.old_counts,
             exemplars=phase.memory.counts[:known],
             prior_cap=max(1, quota(phase.settings, known)) if capped else None,
-            **self.model_dump(exclude={"softmax_prior"}),
+            **self.model_dump(exclude={"softmax_prior", "relearn_frozen_head"}),
         )
         return Reweighting(reweighter)
 
     def stages(self, phase: Phase) -> Stages:
+        if self.relearn_frozen_head and phase.settings.frozen and phase.data.counts.all():
+            phase = Phase.first(phase.settings, phase.data)
         objective = self.objective(phase)
         teacher = None if objective.reweighter.distillation is None else phase.previous
         yield Stage(phase.network(), phase.data, objective, phase.settings, teacher)

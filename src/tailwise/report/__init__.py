@@ -30,7 +30,7 @@ def write(folder: Path) -> Path:
         page = _PAGES.get_template(template).render(
             title=folder.resolve().name, metrics=records.metrics, groups=GROUPS, **values
         )
-    except (ValueError, KeyError, TypeError, jinja2.UndefinedError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, jinja2.UndefinedError) as error:
         raise TailwiseError(f"The records in {folder} are damaged: {error}.") from error
     files.write(folder / REPORT, page.encode(errors="backslashreplace"))
     return folder / REPORT

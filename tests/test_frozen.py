@@ -1,0 +1,123 @@
+"""The default recipe: cached features, the hold-out, and the heads that need no gradient steps."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from sklearn.linear_model import Ridge
+from sklearn.neighbors import NearestCentroid
+
+import tailwise
+from tailwise.data import holdout
+from tailwise.data.listing import Labelled
+from tailwise.methods import METHODS
+from tailwise.networks.heads import ProjectedHead
+from tailwise.networks.pretrained import Pretrained
+from tests.helpers import CLOSED_FORM, ON_CPU, colours, weights
+
+OLD, NEW = {"blue": 20, "green": 8, "pink": 3}, {"red": 9, "yellow": 1}
+TEST = colours(dict.fromkeys(OLD | NEW, 4), seed=1)
+
+
+@pytest.fixture
+def embedded(monkeypatch):
+    """The sizes of the batches that go through a backbone, its trial on one blank image aside."""
+    sizes, forward = [], Pretrained.forward
+
+    def counting(self, images):
+        sizes.append(len(images) * bool(images.any()))
+        return forward(self, images)
+
+    monkeypatch.setattr(Pretrained, "forward", counting)
+    return sizes
+
+
+def test_features_are_cached_by_content_and_preprocessing(photos, frozen, embedded, tmp_path):
+    first = tailwise.train(photos / "train", **frozen)
+    assert sum(embedded) == 40
+    moved = shutil.copytree(photos / "train", tmp_path / "moved")
+    assert torch.equal(weights(tailwise.train(moved, **frozen)), weights(first))
+    assert sum(embedded) == 40
+    Image.new("RGB", (8, 8), "red").save(moved / "red" / "000.png")
+    tailwise.train(moved, method="ncm", **frozen)
+    assert sum(embedded) == 41
+    tailwise.train(moved, no_crop=True, **frozen)
+    assert sum(embedded) == 81
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_learns_and_extends_on_features(method, frozen, tmp_path):
+    tailwise.train(colours({"blue": 20, "green": 12}), tmp_path / "model", method=method, **frozen)
+    model = tailwise.load(tmp_path / "model", **ON_CPU)
+    assert model.evaluate(TEST)["accuracy"] == 1
+    scores = model.extend(colours({"red": 12}), test=TEST, **ON_CPU).metrics["extension"]["after"]
+    assert scores["new"] == 1
+    assert scores["old"] == 1 or method == "naive"
+
+
+def test_the_saved_model_also_learns_the_hold_out_and_says_so(frozen):
+    model = tailwise.train(colours(OLD | NEW), **frozen)
+    rows = model.metrics["validation"]["classes"]
+    assert [row["support"] for row in rows.values()] == [3, 1, 0, 1, 0]
+    assert {name: row["training_count"] + row["support"] for name, row in rows.items()} == OLD | NEW == model.counts
+    assert "also learnt" in model.metrics["refit"]["note"]
+    assert model.metrics["training_images"] == len(model._trained.memory) == 41
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 7)), min_size=1, max_size=60), st.floats(0.05, 0.95))
+def test_a_hold_out_keeps_groups_whole_and_every_class_in_training(images, fraction):
+    labels, groups = np.array(images).T
+    data = Labelled(tuple("abcd"), labels, np.arange(len(labels))).without_empty_classes()
+    by_group = holdout.by_group(data, groups, fraction, 0)
+    assert not set(groups[by_group]) & set(groups[~by_group])
+    for held in (by_group, holdout.by_image(data, fraction, 0)):
+        assert set(labels[~held]) == set(labels)
+
+
+def test_a_group_column_decides_the_hold_out(photos, frozen, tmp_path):
+    paths = sorted((photos / "train").glob("*/*.png"))
+    rows = [f"{path},{path.parent.name},{number % 4}" for number, path in enumerate(paths)]
+    (tmp_path / "labels.csv").write_text("\n".join(["path,label,camera", *rows]))
+    scores = tailwise.train(tmp_path / "labels.csv", group_column="Camera", **frozen).metrics["validation"]
+    assert {name: row["support"] for name, row in scores["classes"].items()} == {"blue": 1, "green": 3, "red": 6}
+
+
+def test_the_nearest_class_mean_is_scikit_learns(frozen):
+    trained = tailwise.train(colours(OLD | NEW), method="ncm", **frozen)._trained
+    means = NearestCentroid().fit(trained.memory.pixels(), trained.memory.labels).centroids_
+    np.testing.assert_allclose(trained.network.head.weight.detach(), means, atol=1e-5)
+
+
+@pytest.mark.parametrize("width", [24, 64])  # fewer and more features than images, which are solved differently
+def test_ridge_is_scikit_learns_with_balanced_weights(width, frozen, monkeypatch):
+    monkeypatch.setattr(ProjectedHead, "WIDTH", width)
+    trained = tailwise.train(colours(OLD | NEW), method="ridge", ridge_penalty=3, **frozen)._trained
+    labels, head = trained.memory.labels, trained.network.head
+    inputs = np.maximum(trained.memory.pixels() @ head.projection.numpy().T, 0).astype(float)
+    shares = 1 / (5 * trained.counts[labels])
+    penalty = 0.03 * shares @ (inputs**2).sum(1)
+    expected = Ridge(penalty, fit_intercept=False).fit(inputs, np.eye(5)[labels], shares).coef_
+    np.testing.assert_allclose(head.weight.detach(), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("method", CLOSED_FORM)
+def test_closed_forms_do_not_depend_on_how_the_images_arrive(method, frozen):
+    images, labels = colours(OLD | NEW)
+    whole = tailwise.train((images, labels), method=method, memory=0, **frozen)
+    model = tailwise.train((images[:25], labels[:25]), method=method, memory=0, **frozen)
+    for part in (slice(25, 35), slice(35, None)):  # each begins with more images of a known class
+        model = model.extend((images[part], labels[part]), **ON_CPU)
+    torch.testing.assert_close(weights(model), weights(whole), rtol=1e-4, atol=1e-5)
+
+
+def test_extending_with_a_full_memory_ends_where_training_on_everything_does(frozen):
+    settings = frozen | {"validation": 0}  # one batch holds all the images, so their order cannot matter
+    whole = tailwise.train(colours(OLD | NEW), **settings)
+    first = tailwise.train(colours(OLD), **settings)
+    torch.testing.assert_close(weights(first.extend(colours(NEW), **ON_CPU)), weights(whole), rtol=1e-3, atol=1e-4)
+    distilled = first.extend(colours(NEW), relearn_frozen_head=False, **ON_CPU)
+    assert not torch.allclose(weights(distilled), weights(whole), atol=1e-2)

@@ -1,0 +1,86 @@
+"""Confidence, priors, and the exported model."""
+
+import json
+import re
+from itertools import islice, repeat
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from PIL import Image
+
+import tailwise
+from tailwise import TailwiseError
+from tailwise.metrics.calibration import fit_temperature
+from tests.helpers import ON_CPU, QUICK, colours
+
+DATA = colours({"red": 30, "green": 10, "blue": 2})
+GREY = np.full((8, 8, 3), 100, np.uint8)
+
+
+def probabilities(model, image, **options):
+    top = dict(model.predict(image, top_k=9, **options)[0].top)
+    return np.array([top[name] for name in model.classes])
+
+
+def test_the_temperature_that_drew_the_labels_is_found():
+    generator = torch.Generator().manual_seed(0)
+    logits, shift = 6 * torch.randn(5000, 4, generator=generator), torch.tensor([1.0, 0, 0, -1])
+    labels = (logits / 3 + shift).softmax(1).multinomial(1, generator=generator)[:, 0]
+    assert fit_temperature(logits, labels, shift) == pytest.approx(3, rel=0.05)
+
+
+@pytest.mark.parametrize(("method", "own"), [("ce", "training"), ("balanced-softmax", "uniform")])
+def test_priors_follow_bayes_rule(method, own, frozen):
+    model = tailwise.train(DATA, method=method, **frozen)
+    by_prior = {prior: probabilities(model, GREY, prior=prior) for prior in ("uniform", "training")}
+    weighted = by_prior["uniform"] * list(model.counts.values())
+    np.testing.assert_allclose(by_prior["training"], weighted / weighted.sum(), rtol=1e-4)
+    np.testing.assert_array_equal(probabilities(model, GREY), by_prior[own])
+
+
+@pytest.mark.parametrize("prior", ["uniform", "training"])
+def test_evaluate_scores_what_predict_answers(prior, frozen, rng):
+    images, labels = rng.integers(0, 256, (200, 8, 8, 3), dtype=np.uint8), ["a"] * 160 + ["b"] * 40
+    model = tailwise.train((images, labels), **frozen)
+    right = [p.label == label for p, label in zip(model.predict(images, prior=prior), labels, strict=True)]
+    assert model.evaluate((images, labels), prior=prior)["accuracy"] == np.mean(right)
+
+
+def test_a_doubtful_image_is_unknown(saved):
+    model = tailwise.load(saved)
+    (plain,) = model.predict(GREY)
+    assert model.predict(GREY, min_confidence=plain.confidence)[0].label == plain.label
+    assert model.predict(GREY, min_confidence=plain.confidence + 1e-9)[0].label == "unknown"
+    with pytest.raises(TailwiseError, match="between 0 and 1, not 80"):
+        model.predict(GREY, min_confidence=80)
+
+
+def test_an_endless_supply_of_images_is_answered_as_it_comes(saved):
+    assert len(list(islice(tailwise.load(saved).predict_each(repeat(GREY)), 300))) == 300
+
+
+def documented_loader():
+    page = (Path(__file__).parents[1] / "docs" / "predicting.md").read_text()
+    exec(next(code for code in re.findall(r"```python\n(.*?)```", page, re.S) if "onnxruntime" in code), scope := {})
+    return scope["classify"]
+
+
+@pytest.mark.parametrize("kind", ["frozen", "scratch"])
+def test_onnxruntime_fed_as_documented_agrees_with_predict(kind, frozen, cli, rng, tmp_path):
+    settings = frozen if kind == "frozen" else QUICK | {"no_crop": True, "method": "ldam"}
+    tailwise.train(DATA, tmp_path / "model", **settings)
+    model, out = tailwise.load(tmp_path / "model", **ON_CPU), tmp_path / "model.onnx"
+    assert cli("export", tmp_path / "model", "--out", out, "--prior", "training").status == 0
+    paths = [tmp_path / f"{number}.jpg" for number in range(3)]
+    for path, size in zip(paths, [(300, 200), (9, 30), (16, 16)], strict=True):
+        Image.fromarray(rng.integers(0, 256, (3, 3, 3), dtype=np.uint8)).resize(size).save(path)
+    session = onnxruntime.InferenceSession(out)
+    answers = documented_loader()(session, paths)
+    expected = model.predict(paths, prior="training")
+    assert answers == [(p.label, pytest.approx(p.confidence, abs=1e-4)) for p in expected]
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == model.classes
+    assert model._trained.memory.pixels()[0].tobytes() not in out.read_bytes()
+    assert "--overwrite" in cli("export", tmp_path / "model", "--out", out).err
