@@ -1,6 +1,8 @@
 """Tiny data that a network learns in a few steps, and ways to stop and compare runs."""
 
 import contextlib
+import re
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -45,6 +47,12 @@ def write_folders(root, images, labels):
         (root / label).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(root / label / f"{number:03}.png")
     return root
+
+
+def examples(page):
+    """The blocks of Python on a page of the docs."""
+    text = (Path(__file__).parents[1] / "docs" / page).read_text(encoding="utf-8")
+    return re.findall(r"```python\n(.*?)```", text, re.S)
 
 
 def contents(folder):

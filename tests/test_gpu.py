@@ -59,7 +59,7 @@ def test_graphs_train_as_ordinary_steps_do(method, repeatable, monkeypatch):
 
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, repeatable):
-    settings = ON_GPU | {"epochs": 5, "method": "gradient-reweighting", "augment": "curriculum"}
+    settings = ON_GPU | {"epochs": 5, "method": "gradient-reweighting", "augment": "curriculum", "cuda_graphs": True}
     with interrupted(after=3):
         tailwise.train(OLD, tmp_path / "model", **settings)
     resumed = tailwise.train(OLD, tmp_path / "model", resume=True, **settings)

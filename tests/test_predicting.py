@@ -1,9 +1,7 @@
 """Confidence, priors, and the exported model."""
 
 import json
-import re
 from itertools import islice, repeat
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -14,7 +12,7 @@ from PIL import Image
 import tailwise
 from tailwise import TailwiseError
 from tailwise.metrics.calibration import fit_temperature
-from tests.helpers import ON_CPU, QUICK, colours
+from tests.helpers import ON_CPU, QUICK, colours, examples
 
 DATA = colours({"red": 30, "green": 10, "blue": 2})
 GREY = np.full((8, 8, 3), 100, np.uint8)
@@ -62,12 +60,6 @@ def test_an_endless_supply_of_images_is_answered_as_it_comes(saved):
     assert len(list(islice(tailwise.load(saved).predict_each(repeat(GREY)), 300))) == 300
 
 
-def documented_loader():
-    page = (Path(__file__).parents[1] / "docs" / "predicting.md").read_text()
-    exec(next(code for code in re.findall(r"```python\n(.*?)```", page, re.S) if "onnxruntime" in code), scope := {})
-    return scope["classify"]
-
-
 @pytest.mark.parametrize("kind", ["frozen", "scratch"])
 def test_onnxruntime_fed_as_documented_agrees_with_predict(kind, frozen, cli, rng, tmp_path):
     settings = frozen if kind == "frozen" else QUICK | {"no_crop": True, "method": "ldam"}
@@ -78,7 +70,8 @@ def test_onnxruntime_fed_as_documented_agrees_with_predict(kind, frozen, cli, rn
     for path, size in zip(paths, [(300, 200), (9, 30), (16, 16)], strict=True):
         Image.fromarray(rng.integers(0, 256, (3, 3, 3), dtype=np.uint8)).resize(size).save(path)
     session = onnxruntime.InferenceSession(out)
-    answers = documented_loader()(session, paths)
+    exec(*examples("predicting.md"), documented := {})
+    answers = documented["classify"](session, paths)
     expected = model.predict(paths, prior="training")
     assert answers == [(p.label, pytest.approx(p.confidence, abs=1e-4)) for p in expected]
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == model.classes

@@ -31,9 +31,11 @@ def read(tmp_path):
     "text",
     [
         'path,label\nimages/007.jpg,cat\nimages/b.PNG,cat\nimages/é.webp,"big, old dog"',
-        "\ufeffsep=;\r\nFile Name;Class\r\nimages\\007.jpg;cat\r\nimages\\B.png;cat\r\n;\r\nimages\\é.webp;big, old dog\r\n",
+        "\ufeffsep=;\r\nFile Name;Class\r\nimages\\007.jpg;cat\r\nimages\\B.png;cat\r\n;\r\n"
+        "images\\é.webp;big, old dog\r\n",
         "My pets\t\t\n\nLABEL\tnote\timage_id\ncat\t\t7\n cat \tx\tb\nbig, old dog\t\te\u0301\n\t\t\n",
-        'id,file,label\n1,C:\\me\\007.jpg,cat\n2,/home/me/images/b.PNG,Cat\n3,é.webp,"big, old dog"\n4,007.jpg,cat\n5,x,',
+        'id,file,label\n1,C:\\me\\007.jpg,cat\n2,/home/me/images/b.PNG,Cat\n3,é.webp,"big, old dog"\n'
+        "4,007.jpg,cat\n5,x,",
     ],
     ids=["script", "excel", "title-and-ids", "other-computer"],
 )

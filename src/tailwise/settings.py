@@ -95,7 +95,7 @@ class Runtime(Options):
     device: str = "auto"
     precision: Literal["auto", "float32", "bf16"] = "auto"
     compile: bool = False
-    cuda_graphs: bool = True
+    cuda_graphs: bool = False
     tensorboard: bool = False
 
 
