@@ -38,7 +38,7 @@ class Ours:
             self.epochs.probe(rng)
             probed = time.perf_counter()
             self.curriculum.levels[:] = level
-            self.epochs.train(0, rng, lambda images: None)
+            self.epochs.train(0, rng, lambda share: None)
             return {"probe": probed - started, "train": time.perf_counter() - probed}
 
 

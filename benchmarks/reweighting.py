@@ -11,24 +11,18 @@ import time
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
 import tailwise
 from tailwise.engine.hardware import Hardware
-from tailwise.engine.stage import Batch, Objective, Stage
+from tailwise.engine.stage import Batch, Stage
 from tailwise.engine.step import Graphed, Step
 from tailwise.losses import GradientReweighter
 from tailwise.methods.gradient_reweighting import Reweighting
+from tailwise.methods.objectives import Distilling
 from tailwise.networks.classifier import Classifier
 from tailwise.settings import Architecture, Runtime, Settings
 
 OLD, NEW = 90, 10
-
-
-class Distilling(Objective):
-    def forward(self, network: Classifier, batch: Batch, teacher: Classifier) -> torch.Tensor:
-        logits, target = network(batch.images).logits, (teacher(batch.images).logits / 2).softmax(1)
-        return F.cross_entropy(logits, batch.labels) + 4 * F.cross_entropy(logits[:, :OLD] / 2, target)
 
 
 def step_times(hardware: Hardware, steps: int) -> dict:
@@ -39,7 +33,7 @@ def step_times(hardware: Hardware, steps: int) -> dict:
     batch = Batch(images, torch.randint(OLD + NEW, (128,), device=hardware.device))
     with hardware.tuned():
         takers = {}
-        for name, objective in (("distilling", Distilling()), ("reweighting", Reweighting(reweighter))):
+        for name, objective in (("distilling", Distilling(4)), ("reweighting", Reweighting(reweighter))):
             step = Step(Stage(teacher.grown(OLD + NEW), None, objective, Settings(), teacher), hardware)
             step.learning_rate.fill_(1e-4)
             takers[name] = step, Graphed(step) if hardware.cuda_graphs else step

@@ -10,8 +10,13 @@ import pytest
 import torch
 from PIL import Image
 
+from tailwise.api import plan
+from tailwise.data.imageset import ImageSet
 from tailwise.engine.checkpoint import Checkpoint
 from tailwise.methods import METHODS
+from tailwise.methods.base import Phase
+from tailwise.networks.classifier import Classifier
+from tailwise.settings import Architecture
 
 CLOSED_FORM = ["ncm", "ridge"]
 LEARNERS = [name for name in METHODS if name not in CLOSED_FORM]
@@ -40,6 +45,22 @@ def colours(counts, seed=0, size=8):
         images.append((noise + colour).astype(np.uint8))
         labels += [name] * count
     return np.concatenate(images), labels
+
+
+def later_phase(method, **settings):
+    """A method and a third phase for it: the classes 0, 1 | 2, 3 are remembered, and 4, 5, 6 are new."""
+    resolved = plan.for_training("cifar-lt", ON_CPU | {"method": method, "image_size": 8, "batch_size": 16} | settings)
+    rng = np.random.default_rng(0)
+    new, memory = (
+        ImageSet.of(
+            rng.integers(0, 256, (sum(counts), 8, 8, 3), dtype=np.uint8), np.arange(7).repeat(counts), "abcdefg"
+        )
+        for counts in ([0, 0, 0, 0, 24, 6, 1], [4, 4, 3, 2, 0, 0, 0])
+    )
+    torch.manual_seed(0)
+    previous = Classifier(resolved.settings.part(Architecture), 4).eval()
+    old_counts, arrivals = np.array([50, 9, 3, 2]), np.array([1, 1, 2, 2])
+    return resolved.method, Phase(resolved.settings, new, memory, old_counts, arrivals, previous, method)
 
 
 def write_folders(root, images, labels):

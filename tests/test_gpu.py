@@ -8,6 +8,7 @@ import tailwise
 from tailwise.augment import OPERATIONS, apply_operation
 from tailwise.augment.pipeline import augment
 from tailwise.engine.step import Graphed
+from tailwise.methods import METHODS
 from tailwise.settings import Settings
 from tests.helpers import LEARNERS, QUICK, colours, interrupted, weights
 
@@ -51,7 +52,12 @@ def test_graphs_train_as_ordinary_steps_do(method, repeatable, monkeypatch):
     for graphs in (False, True):
         assert not replays
         first = tailwise.train(
-            OLD, **ON_GPU | {"epochs": 5}, method=method, mix="cmo", rate_drop=0.5, cuda_graphs=graphs
+            OLD,
+            **ON_GPU | {"epochs": 5},
+            method=method,
+            mix="cmo" if METHODS[method].mixes else "none",
+            rate_drop=0.5,
+            cuda_graphs=graphs,
         )
         models.append(first.extend(NEW, method=method, device="cuda", precision="float32", cuda_graphs=graphs))
     assert len(replays) > 2 * Graphed._WARM_UP

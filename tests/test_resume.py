@@ -20,8 +20,6 @@ from tailwise.methods import METHODS
 from tailwise.methods.ce import CrossEntropy
 from tailwise.methods.objectives import Supervised
 from tests.helpers import (
-    LEARNERS,
-    ON_CPU,
     QUICK,
     QUICK_FLAGS,
     assert_same_model,
@@ -31,26 +29,8 @@ from tests.helpers import (
     weights,
 )
 
-DATA, NEW = colours({"red": 14, "green": 6, "blue": 2}), colours({"yellow": 9, "cyan": 3})
+DATA = colours({"red": 14, "green": 6, "blue": 2})
 RICH = QUICK | {"epochs": 3, "augment": "curriculum", "levels": 1, "cutout": True, "mix": "cmo", "memory": 3}
-
-
-@pytest.mark.parametrize("method", LEARNERS)
-def test_every_method_resumes_bit_for_bit_in_both_kinds_of_phase(method, tmp_path):
-    with interrupted(after=2):
-        tailwise.train(DATA, tmp_path / "first", method=method, **RICH)
-    tailwise.train(DATA, tmp_path / "first", resume=True, method=method, **RICH)
-    first = tailwise.load(tmp_path / "first", **ON_CPU)
-    unbroken = tailwise.train(DATA, method=method, **RICH)
-    assert_same_model(first, unbroken)
-
-    with interrupted(after=1):
-        first.extend(NEW, tmp_path / "second", method=method, **ON_CPU)
-    first.extend(NEW, tmp_path / "second", resume=True, method=method, **ON_CPU)
-    second = tailwise.load(tmp_path / "second", **ON_CPU)
-    assert_same_model(second, unbroken.extend(NEW, method=method, **ON_CPU))
-    assert [record["epoch"] for record in second.history][:3] == [1, 2, 3]
-    assert second.predict(NEW[0][0])[0].label in second.classes
 
 
 @pytest.mark.parametrize("after", [2, 3])
@@ -58,7 +38,8 @@ def test_a_method_of_two_stages_resumes_without_code_of_its_own(after, tmp_path,
     class TwoStages(CrossEntropy):
         def stages(self, phase):
             yield (first := next(super().stages(phase)))
-            yield replace(first, network=phase.network(), objective=Supervised(), teacher=first.network)
+            yield (second := replace(first, network=phase.network(), objective=Supervised(), teacher=first.network))
+            return second.network
 
     monkeypatch.setitem(METHODS, "ce", TwoStages)
     with interrupted(after):

@@ -8,17 +8,15 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from tailwise.api import plan
 from tailwise.augment.pipeline import augment
-from tailwise.data.imageset import ImageSet
 from tailwise.engine.batches import batches
 from tailwise.engine.feed import Feed
 from tailwise.engine.hardware import Hardware
 from tailwise.engine.step import Step
-from tailwise.methods.base import Phase
-from tailwise.networks.classifier import Classifier
-from tailwise.settings import Architecture, Runtime, Settings
-from tests.helpers import LEARNERS
+from tailwise.methods import METHODS
+from tailwise.methods.rebalance import rebalanced
+from tailwise.settings import Runtime, Settings
+from tests.helpers import LEARNERS, later_phase
 
 META = torch.device("meta")
 
@@ -32,27 +30,19 @@ class OneDevice(TorchDispatchMode):
             return operation(*arguments, **named or {})
 
 
-def later_phase(method, mix):
-    resolved = plan.for_training("cifar-lt", {"method": method, "mix": mix, "image_size": 8, "device": "cpu"})
-    new, memory = (
-        ImageSet.of(np.zeros((4, 8, 8, 3), np.uint8), np.array(labels), "abcd")
-        for labels in ([2, 2, 2, 3], [0, 0, 1, 1])
-    )
-    previous = Classifier(resolved.settings.part(Architecture), 2)
-    return resolved.method.stages(Phase(resolved.settings, new, memory, np.array([9, 3]), previous))
-
-
 @pytest.fixture(autouse=True)
 def fused_on_meta(monkeypatch):
     monkeypatch.setattr(sys.modules["torch.optim.sgd"], "_device_dtype_check_for_fused", lambda *arguments: None)
 
 
-@pytest.mark.parametrize("mix", ["none", "remix"])
 @pytest.mark.parametrize("method", LEARNERS)
-def test_a_step_neither_waits_for_the_device_nor_mixes_devices(method, mix, rng):
-    for stage in later_phase(method, mix):
+def test_a_step_neither_waits_for_the_device_nor_mixes_devices(method, rng):
+    kind = METHODS[method]
+    options = {"mix": "remix" if kind.mixes else "none", "rebalance": "none" if kind.has_own_rule else "lws"}
+    for stage in rebalanced(*later_phase(method, **options)):
         step = Step(stage, Hardware(META))
-        batch = next(batches(Feed(stage.data, META), stage.settings, None, 0, rng))
+        step.objective.start_epoch(stage.settings.epochs - 1)
+        batch = next(batches(stage, Feed(stage.data, META), np.arange(4), None, 0, rng))
         with OneDevice():
             step(batch)
         assert all(value.grad is not None for value in step.parameters() if value.requires_grad)
@@ -64,10 +54,10 @@ def test_that_check_catches_faults(fault):
         fault(torch.ones(3, device=META))
 
 
-@pytest.mark.parametrize("crop", ["pad", "resized"])
-def test_augmentation_reads_nothing_from_the_device(crop, rng):
+@pytest.mark.parametrize("options", [{"crop": "resized", "colour_jitter": 0.4}, {"augment": "randaugment"}])
+def test_augmentation_reads_nothing_from_the_device(options, rng):
     images = torch.empty(200, 3, 9, 12, dtype=torch.uint8, device=META)
-    assert augment(images, 2, Settings(crop=crop, cutout=True), rng).shape == images.shape
+    assert augment(images, 2, Settings(**options, cutout=True), rng).shape == images.shape
 
 
 @pytest.mark.parametrize(("has_bf16", "precision"), [(True, "bf16"), (False, "float32")])

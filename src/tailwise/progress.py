@@ -12,7 +12,7 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
 @contextmanager
-def bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+def bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[float], None]]:
     """Show a bar with the time left, and yield the function that advances it."""
     with Progress(
         TextColumn("{task.description}", markup=False),

@@ -14,6 +14,22 @@ OWN_BACKBONES = ("resnet32", "resnet32-conv")
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Level = Annotated[int, Field(ge=0, le=30)]
 Positive = Annotated[float, Field(gt=0)]
+Augmentation = Literal[
+    "none",
+    "curriculum",
+    "randaugment",
+    "randaugment-torchvision",
+    "autoaugment-cifar10",
+    "autoaugment-imagenet",
+    "autoaugment-svhn",
+    "fast-autoaugment-cifar10",
+    "fast-autoaugment-imagenet",
+    "fast-autoaugment-svhn",
+    "dada-cifar10",
+    "dada-cifar100",
+    "dada-imagenet",
+    "dada-svhn",
+]
 
 
 class Options(BaseModel):
@@ -65,7 +81,7 @@ class Architecture(Framing):
 
     backbone: str = Field("resnet32", min_length=1)
     frozen: bool = False
-    head: Literal["linear", "cosine", "projected"] = "linear"
+    head: Literal["linear", "cosine", "projected", "scaled-cosine", "proxies", "experts", "branches"] = "linear"
     mean: tuple[Fraction, Fraction, Fraction] = (0.4914, 0.4822, 0.4465)
     std: tuple[Positive, Positive, Positive] = (0.2023, 0.1994, 0.2010)
 
@@ -103,6 +119,8 @@ class Settings(Architecture, Reading, Runtime):
     """Described for users in docs/settings.md. A saved model that lacks a setting gets its default."""
 
     method: str = "balanced-softmax"
+    rebalance: Literal["none", "lws", "crt", "tau-norm", "logit-adjust"] = "none"
+    tau: float = Field(1, ge=0)
     pretrained: bool = True
     seed: int = Field(0, ge=0, lt=2**63)
     evaluate_every: int = Field(1, ge=0)
@@ -128,7 +146,8 @@ class Settings(Architecture, Reading, Runtime):
     cutout: bool = False
     cutout_size: Fraction = 0.5
     mix: Literal["none", "cmo", "remix"] = "none"
-    augment: Literal["none", "curriculum"] = "none"
+    colour_jitter: Fraction = 0
+    augment: Augmentation = "none"
     skip_operations: tuple[str, ...] = ()
     curriculum: Literal["per-class", "shared", "fixed"] = "per-class"
     levels: Level | dict[str, Level] | None = None

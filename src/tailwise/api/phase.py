@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from tailwise import memory
 from tailwise.api import scoring, tensorboard
 from tailwise.api.inputs import Inputs, Scored
 from tailwise.api.plan import Plan
@@ -20,6 +19,7 @@ from tailwise.engine.inference import features
 from tailwise.engine.loop import Loop
 from tailwise.errors import TailwiseError
 from tailwise.methods.base import Phase
+from tailwise.methods.rebalance import rebalanced
 from tailwise.networks.classifier import Classifier
 from tailwise.networks.predictor import Calibration
 from tailwise.progress import log
@@ -68,7 +68,7 @@ def _learn(
 ) -> Trained:
     """A `trial` run supplies all that needs the validation images, which this run learns."""
     classes, number = phase.new.classes, parent.phases if parent else 0
-    counts = phase.new.counts + np.pad(phase.old_counts, (0, len(classes) - len(phase.old_counts)))
+    counts = phase.new.counts + np.pad(phase.old_counts, (0, len(classes) - phase.known))
     levels = _starting_levels(plan.settings, classes, parent)
     scorer = Scorer(scored, classes, counts, plan.hardware)
     exemplars = f" and {len(phase.memory):,} exemplars" if len(phase.memory) else ""
@@ -80,9 +80,16 @@ def _learn(
     board = checkpoint.path.parent if checkpoint.path and plan.settings.tensorboard else None
     with tensorboard.logger(board, len(checkpoint.history)) as record:
         loop = Loop(plan.hardware, seed, checkpoint, _curriculum(plan.settings, levels), scorer, record)
-        network = loop.run(plan.method.stages(phase))
+        network = loop.run(rebalanced(plan.method, phase))
 
-    fitted = scorer.temperature(network, plan.method.prior())
+    def embed(images: ImageSet) -> Tensor:
+        return features(network, Feed(images, plan.hardware.device), plan.hardware)
+
+    plan.hardware.place(network)
+    remembered = plan.method.remember(phase, embed, np.random.default_rng(seed))
+    plan.method.fit_rule(network, phase, remembered, embed)
+    prior = plan.method.prior() if plan.settings.rebalance == "none" else "uniform"
+    fitted = scorer.temperature(network, prior)
     earlier = trial or parent
     temperature = fitted or (earlier.calibration.temperature if earlier else 1)
     records = Records(
@@ -92,11 +99,12 @@ def _learn(
     return Trained(
         plan.extractor,
         network,
-        Calibration(temperature=temperature, prior=plan.method.prior()),
+        Calibration(temperature=temperature, prior=prior),
         classes,
         counts,
         levels,
-        _exemplars(plan, phase.data, network, np.random.default_rng(seed)),
+        np.pad(phase.arrivals, (0, len(classes) - phase.known), constant_values=number + 1),
+        remembered,
         number + 1,
         checkpoint.run,
         _with_trial(records, trial.records) if trial else records,
@@ -104,7 +112,7 @@ def _learn(
 
 
 def _metrics(plan: Plan, phase: Phase, scorer: Scorer, network: Classifier, checkpoint: Checkpoint) -> dict[str, Any]:
-    scores, classes, known = scorer(network), phase.new.classes, len(phase.old_counts)
+    scores, classes, known = scorer(network), phase.new.classes, phase.known
     extras = {
         "best_test_epoch": scoring.best_test_epoch(checkpoint.history),
         "extension": phase.previous
@@ -141,10 +149,8 @@ def _phase(plan: Plan, new: ImageSet, parent: Trained | None) -> Phase:
             f"The method {plan.method.name} needs all earlier images, and this model kept only "
             f"{len(parent.memory):,} of {parent.counts.sum():,}. Use replay, or train with {plan.method.name}."
         )
-    remembered = parent.memory.with_classes(new.classes)
-    return Phase(
-        plan.settings, new, remembered, parent.counts, copy.deepcopy(parent.network), parent.run["settings"]["method"]
-    )
+    remembered, method = parent.memory.with_classes(new.classes), parent.run["settings"]["method"]
+    return Phase(plan.settings, new, remembered, parent.counts, parent.arrivals, copy.deepcopy(parent.network), method)
 
 
 def _starting_levels(settings: Settings, classes: tuple[str, ...], parent: Trained | None) -> np.ndarray:
@@ -170,14 +176,3 @@ def _curriculum(settings: Settings, levels: np.ndarray) -> Curriculum | None:
     )
     curriculum.levels = levels
     return curriculum
-
-
-def _exemplars(plan: Plan, data: ImageSet, network: Classifier, rng: np.random.Generator) -> ImageSet:
-    if plan.method.keeps_everything:
-        return data.copy()
-
-    def embed(images: ImageSet) -> Tensor:
-        return features(network, Feed(images, plan.hardware.device), plan.hardware)
-
-    herding = plan.settings.exemplars == "herding"
-    return memory.select(data, memory.quota(plan.settings, len(data.classes)), embed if herding else None, rng)

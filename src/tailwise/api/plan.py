@@ -11,7 +11,7 @@ from tailwise import recipes
 from tailwise.augment.operations import operations_without
 from tailwise.engine.hardware import Hardware
 from tailwise.errors import TailwiseError, choose, unknown
-from tailwise.methods import METHODS
+from tailwise.methods import METHODS, rebalance
 from tailwise.methods.base import Method
 from tailwise.networks import hub
 from tailwise.networks.encoders import Extractor
@@ -43,7 +43,10 @@ class Plan:
         settings = Settings.parse(preprocessing | given | {"backbone": _portable(settings.backbone)})
         if settings.frozen:
             return replace(self, settings=settings, extractor=Extractor(settings.part(Architecture), source))
-        return replace(self, settings=settings, backbone=Pretrained(source, settings.image_size, settings.seed))
+        backbone = Pretrained(source, settings.image_size, settings.seed)
+        if self.method.needs == "resnet" and not backbone.has_maps:
+            raise TailwiseError(f"The method {self.method.name} needs the feature maps of resnet32 or a timm ResNet.")
+        return replace(self, settings=settings, backbone=backbone)
 
     def as_dict(self) -> dict[str, Any]:
         return self.settings.model_dump(mode="json") | self.method.model_dump(mode="json")
@@ -59,12 +62,11 @@ def for_extending(trained: Trained, recipe: Recipe | None, given: Mapping[str, A
     architecture = trained.network.architecture.model_dump()
     named = {} if recipe is None else recipes.read(recipe)
     layers = [saved, architecture, {name: value for name, value in named.items() if name not in architecture}]
-    if not any(layer.get("method") for layer in (named, given)) and not _method(saved.get("method")).incremental:
-        method = "gradient-reweighting"
-        if architecture["head"] not in METHODS[method].heads:
-            method = "balanced-softmax"
-            log.warning(f"Gradient Reweighting needs a linear head, so this model is extended with {method}.")
-        layers.append({"method": method})
+    trained_by = METHODS.get(saved["method"])
+    if trained_by is None:  # a user's own, which this process has not registered
+        layers[0] = {name: value for name, value in saved.items() if name in Settings.model_fields.keys() - {"method"}}
+    if not any(layer.get("method") for layer in (named, given)) and not (trained_by and trained_by.incremental):
+        layers.insert(1, {"method": _extender(architecture["head"]), "rebalance": "none"})
     if "backbone" in given:
         given = {**given, "backbone": _portable(str(given["backbone"]))}
     plan = _resolve(*layers, given)
@@ -72,6 +74,15 @@ def for_extending(trained: Trained, recipe: Recipe | None, given: Mapping[str, A
         if value != architecture[name]:
             raise TailwiseError(f"The model has {name}={architecture[name]!r}, which extending cannot change.")
     return replace(plan, extractor=trained.extractor)
+
+
+def _extender(head: str) -> str:
+    """The method that extends a model whose own method is for one phase."""
+    if head in METHODS["gradient-reweighting"].heads:
+        return "gradient-reweighting"
+    method = next(name for name in ("balanced-softmax", *METHODS) if head in METHODS[name].heads)
+    log.warning(f"Gradient Reweighting needs a linear head, so this model is extended with {method}.")
+    return method
 
 
 def _portable(backbone: str) -> str:
@@ -106,6 +117,7 @@ def _resolve(*layers: Mapping[str, Any]) -> Plan:
     settings = Settings.parse({name: value for name, value in values.items() if name in Settings.model_fields})
     method = kind.parse({name: value for name, value in values.items() if name in kind.model_fields})
     method.check(settings)
+    rebalance.check(method, settings)
     _check_curriculum(settings, layers[-1])
     _check_frozen(settings)
     if settings.tensorboard and not find_spec("tensorboard"):
@@ -129,5 +141,5 @@ def _check_frozen(settings: Settings) -> None:
         return
     if settings.backbone in OWN_BACKBONES or not settings.pretrained:
         raise TailwiseError(f"{settings.backbone} has no pretrained weights to freeze. Use --recipe cifar-lt.")
-    if settings.augment != "none" or settings.mix != "none" or settings.cutout:
+    if settings.augment != "none" or settings.mix != "none" or settings.cutout or settings.colour_jitter:
         raise TailwiseError("A frozen backbone sees each image once, so nothing can augment it. Use --recipe finetune.")

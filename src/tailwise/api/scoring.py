@@ -47,7 +47,7 @@ class Scorer:
 
     def _logits(self, network: Classifier, images: Iterable[Tensor]) -> Iterator[Tensor]:
         self._hardware.place(network)
-        return inference.logits(network, images, self._hardware)
+        return inference.scores(network, images, self._hardware)
 
     def temperature(self, network: Classifier, prior: Prior) -> float | None:
         """Fitted to the validation images, unless they are too few or leave out most of the classes."""
@@ -93,7 +93,7 @@ class Scorer:
 
 def best_test_epoch(history: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:
     """What the papers report: the epoch with the best test accuracy, the later one on ties."""
-    records = [record for record in reversed(history) if "test" in record]
+    records = [record for record in reversed(history) if "test" in record and record["stage"] == history[-1]["stage"]]
     if not records:
         return None
     best = max(records, key=lambda record: record["test"]["accuracy"])

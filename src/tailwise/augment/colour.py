@@ -51,20 +51,34 @@ def blend(base: Tensor, images: Tensor, factor: np.ndarray) -> Tensor:
     return (base + _per_image(factor, images, torch.float32) * (images - base)).clamp(0, 255).byte()
 
 
-def _grey(images: Tensor) -> Tensor:
+def grey(images: Tensor) -> Tensor:
     red, green, blue = images.int().split(1, dim=1)
     return (19595 * red + 38470 * green + 7471 * blue + 32768) >> 16
 
 
 def color(images: Tensor, factor: np.ndarray) -> Tensor:
-    return blend(_grey(images), images, factor)
+    return blend(grey(images), images, factor)
 
 
 def contrast(images: Tensor, factor: np.ndarray) -> Tensor:
     area = images.shape[2] * images.shape[3]
-    rounded_mean = (2 * _grey(images).sum((2, 3), keepdim=True) + area) // (2 * area)
+    rounded_mean = (2 * grey(images).sum((2, 3), keepdim=True) + area) // (2 * area)
     return blend(rounded_mean, images, factor)
 
 
 def brightness(images: Tensor, factor: np.ndarray) -> Tensor:
     return blend(images.new_zeros(()), images, factor)
+
+
+def hue(images: Tensor, turns: np.ndarray) -> Tensor:
+    """Turn the hue, which leaves each pixel's largest and smallest channel value as they are."""
+    pixels = images.float()
+    red, green, blue = pixels.split(1, dim=1)
+    top = pixels.amax(1, keepdim=True)
+    span = top - pixels.amin(1, keepdim=True)
+    sixths = torch.where(
+        top == red, green - blue, torch.where(top == green, blue - red + 2 * span, red - green + 4 * span)
+    ) / span.clamp(min=1)
+    sixths = sixths + 6 * _per_image(turns, images, torch.float32)
+    position = torch.cat([sixths + offset for offset in (5, 3, 1)], 1) % 6
+    return (top - span * torch.minimum(position, 4 - position).clamp(0, 1)).round().byte()

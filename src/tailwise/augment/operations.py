@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from tailwise.augment import colour, filters, geometry
+from tailwise.augment.chains import SKIP, apply_drawn
 from tailwise.errors import TailwiseError, choose
-from tailwise.transfer import send
 
 FULL_STRENGTH = 30
 
@@ -80,17 +80,13 @@ def random_operations(
     Each operation runs once per position in the chain, over all the images that drew it, so the number
     of calls does not grow with the number of images: pass many at once.
     """
-    operations = [_TABLE[name] for name in operations_without(skip)]
+    operations = [_TABLE[name].__call__ for name in operations_without(skip)]
     strengths = _checked(images, strengths)
     images = images.clone()
     for position in range(int(strengths.max(initial=0))):
-        active = np.flatnonzero(strengths > position)
-        drawn = rng.integers(len(operations), size=len(active))
-        signs = rng.choice([-1, 1], size=len(images))
-        for number in np.unique(drawn):
-            rows = active[drawn == number]
-            index = send(rows, images.device)
-            images[index] = operations[number](images[index], strengths[rows], signs[rows])
+        active, drawn = strengths > position, np.full(len(images), SKIP)
+        drawn[active] = rng.integers(len(operations), size=active.sum())
+        apply_drawn(images, operations, drawn, strengths, rng.choice([-1, 1], size=len(images)))
     return images
 
 

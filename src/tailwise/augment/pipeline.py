@@ -5,12 +5,14 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from tailwise.augment.basic import cutout, random_crop, random_mirror, random_resized_crop
-from tailwise.augment.operations import operations_without, random_operations
+from tailwise.augment.jitter import colour_jitter
+from tailwise.augment.operations import OPERATIONS, operations_without, random_operations
+from tailwise.augment.policies import apply_policy
 from tailwise.settings import Settings
 
 
 def augment(images: Tensor, strengths: ArrayLike, settings: Settings, rng: np.random.Generator) -> Tensor:
-    """Crop, mirror, the curriculum's operations, then Cutout. The network normalises, so holes are black."""
+    """Crop, mirror, jitter, a policy or the curriculum, Cutout. The network normalises, so holes are black."""
     if settings.frozen:  # these are features
         return images
     side = min(images.shape[2:])
@@ -19,8 +21,13 @@ def augment(images: Tensor, strengths: ArrayLike, settings: Settings, rng: np.ra
         images = random_crop(images, padding, rng)
     elif crop == "resized":
         images = random_resized_crop(images, padding, rng, area=settings.crop_area)
-    if "mirror" in operations_without(settings.skip_operations):
+    allowed = operations_without(settings.skip_operations)
+    if "mirror" in allowed:
         images = random_mirror(images, rng)
+    if settings.colour_jitter:
+        images = colour_jitter(images, settings.colour_jitter, rng)
+    if settings.augment not in ("none", "curriculum"):
+        images = apply_policy(images, settings.augment, rng, skip=set(OPERATIONS) - set(allowed))
     images = random_operations(images, strengths, rng, skip=settings.skip_operations)
     if settings.cutout:
         images = cutout(images, round(settings.cutout_size * side), rng)

@@ -181,6 +181,7 @@ def list_choices(as_json: Json = False) -> None:
         "backbones": [*OWN_BACKBONES, "facebook/dinov2-small", "timm/resnet18.a1_in1k"],
         "augmentations": Settings.choices("augment"),
         "mixers": Settings.choices("mix"),
+        "rebalancers": Settings.choices("rebalance"),
         "operations": list(OPERATIONS),
         "studies": [],
     }

@@ -9,7 +9,7 @@ from tailwise.augment.pipeline import augment
 from tailwise.engine.batches import batches
 from tailwise.engine.feed import Feed
 from tailwise.engine.hardware import Hardware
-from tailwise.engine.inference import predicted_labels
+from tailwise.engine.inference import recognised
 from tailwise.engine.schedule import learning_rate
 from tailwise.engine.stage import Stage
 from tailwise.engine.step import Graphed, Step
@@ -31,17 +31,20 @@ class Epochs:
         def predict(rows: np.ndarray, strength: int) -> np.ndarray:
             chunks = map(self.feed.take, self.feed.chunks(rows))
             augmented = (augment(images, strength, self.stage.settings, rng) for images in chunks)
-            return predicted_labels(self.stage.network, augmented, self.hardware)
+            return recognised(self.stage.network, augmented, self.hardware)
 
         self.curriculum.update(self.stage.data.labels, predict, rng)
 
-    def train(self, epoch: int, rng: np.random.Generator, advance: Callable[[int], None]) -> float:
-        """Learn from every image once, and return the mean loss."""
+    def train(self, epoch: int, rng: np.random.Generator, advance: Callable[[float], None]) -> float:
+        """Return the mean loss. `advance` hears of each step, as a share of the epoch."""
         self.step.train()
+        for module in self.stage.in_eval_mode:
+            module.eval()
         self.step.objective.start_epoch(epoch)
         self.step.learning_rate.fill_(learning_rate(self.stage.settings, epoch))
         self.step.loss_sum.zero_()
-        for batch in batches(self.feed, self.stage.settings, self.curriculum, epoch, rng):
+        order = self.stage.sampler(self.stage.data, epoch, rng)
+        for batch in batches(self.stage, self.feed, order, self.curriculum, epoch, rng):
             self._take_step(batch)
-            advance(len(batch.labels))
-        return float(self.step.loss_sum) / len(self.stage.data)
+            advance(len(batch.labels) / len(order))
+        return float(self.step.loss_sum) / len(order)

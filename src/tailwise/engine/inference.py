@@ -24,14 +24,13 @@ def in_batches(function: Callable[[Tensor], Tensor], chunks: Iterable[Tensor], h
             yield result
 
 
-def logits(network: Classifier, chunks: Iterable[Tensor], hardware: Hardware) -> Iterator[Tensor]:
+def scores(network: Classifier, chunks: Iterable[Tensor], hardware: Hardware) -> Iterator[Tensor]:
     """The network is left in eval mode, here and below."""
-    network.eval()
-    return in_batches(lambda images: network(images).logits, chunks, hardware)
+    return in_batches(network.eval().scores, chunks, hardware)
 
 
-def predicted_labels(network: Classifier, chunks: Iterable[Tensor], hardware: Hardware) -> np.ndarray:
-    return torch.cat([batch.argmax(1) for batch in logits(network, chunks, hardware)]).cpu().numpy()
+def recognised(network: Classifier, chunks: Iterable[Tensor], hardware: Hardware) -> np.ndarray:
+    return torch.cat(list(in_batches(network.eval().recognised, chunks, hardware))).cpu().numpy()
 
 
 def features(network: Classifier, chunks: Iterable[Tensor], hardware: Hardware) -> Tensor:

@@ -31,7 +31,7 @@ class Loop:
     record: Callable[[dict[str, Any]], None] = lambda record: None  # hears of each finished epoch
 
     def run(self, stages: Stages) -> Classifier:
-        """Train each stage. The result is the network that `stages` returns, or else the last stage's.
+        """Train each stage, and return what `stages` returns.
 
         On a resume the method's code runs again from the top, and a finished stage is restored instead of
         trained. So the method rebuilds its own networks, and needs no code for resuming.
@@ -43,7 +43,7 @@ class Loop:
                 try:
                     stage = next(stages)
                 except StopIteration as end:
-                    return (end.value or stage.network).eval()
+                    return end.value.eval()
                 self._run_stage(number, stage)
                 number += 1
 
@@ -56,7 +56,7 @@ class Loop:
     def _run_stage(self, number: int, stage: Stage) -> None:
         epochs = Epochs(stage, self.hardware, self.curriculum)
         levels = {} if self.curriculum is None else {"levels": torch.from_numpy(self.curriculum.levels)}
-        done, total, size = self.checkpoint.epochs_done(number), stage.settings.epochs, len(stage.data)
+        done, total = self.checkpoint.epochs_done(number), stage.settings.epochs
         if done:
             state = self.checkpoint.state(number)
             for name, value in levels.items():
@@ -64,7 +64,7 @@ class Loop:
             epochs.step.load_state_dict(state)
             log.info(f"Resuming after epoch {done} of {total}.")
         started = logged = time.perf_counter()
-        with progress.bar("Training", total * size, done * size) as advance:
+        with progress.bar("Training" + f", stage {number + 1}" * (number > 0), total, done) as advance:
             for epoch in range(done, total):
                 record = self._run_epoch(epochs, epoch, self._seeded(number, epoch + 1), advance)
                 self.checkpoint.save(number, epochs.step.state_dict() | levels, record)
@@ -74,7 +74,7 @@ class Loop:
                     logged = now
 
     def _run_epoch(
-        self, epochs: Epochs, epoch: int, rng: np.random.Generator, advance: Callable[[int], None]
+        self, epochs: Epochs, epoch: int, rng: np.random.Generator, advance: Callable[[float], None]
     ) -> dict[str, Any]:
         settings = epochs.stage.settings
         times = [time.perf_counter()]

@@ -1,13 +1,15 @@
 """What a method hands to the loop: a network, the images it learns from, and what it minimises."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Hashable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tailwise.data.imageset import ImageSet
+from tailwise.engine.samplers import Sampler, shuffled
 from tailwise.networks.classifier import Classifier
 from tailwise.settings import Settings
 
@@ -20,6 +22,7 @@ class Batch(NamedTuple):
     partners: Tensor | None = None
     share: Tensor | None = None
     plain_mean: bool = False  # divide weighted losses by the batch size, not by the sum of the weights
+    views: Tensor | None = None  # (N, V, 3, H, W): further views of each image, if the stage asks for them
 
     def mean(self, loss: Callable[[Tensor], Tensor], class_weights: Tensor | None = None) -> Tensor:
         """The mean of `loss(labels)`, which has one value per image, over both labels of mixed images."""
@@ -35,6 +38,9 @@ class Batch(NamedTuple):
             return term(self.labels, None)
         return term(self.labels, self.share) + term(self.partners, 1 - self.share)
 
+    def cross_entropy(self, logits: Tensor, class_weights: Tensor | None = None) -> Tensor:
+        return self.mean(lambda labels: F.cross_entropy(logits, labels, reduction="none"), class_weights)
+
     def targets(self, classes: int) -> Tensor:
         """The labels, or class probabilities if the images are mixed."""
         if self.partners is None or self.share is None:
@@ -47,8 +53,11 @@ class Objective(nn.Module):
     """A method's loss. Its persistent buffers are checkpointed.
 
     On CUDA, `forward` is recorded once and replayed. So it must not read a tensor's value on the host,
-    and whatever changes during a stage must live in a buffer and change in place.
+    and whatever changes during a stage must live in a buffer and change in place. The exception is `mode`,
+    which `start_epoch` may change and `forward` may branch on.
     """
+
+    mode: Hashable = None
 
     def start_epoch(self, epoch: int) -> None:
         """Called before every epoch, the first after a resume included."""
@@ -66,6 +75,11 @@ class Stage:
     objective: Objective
     settings: Settings
     teacher: Classifier | None = None
+    sampler: Sampler = shuffled
+    views: Callable[[Tensor, np.random.Generator], Tensor] | None = None  # from unaugmented images to `Batch.views`
+    in_eval_mode: tuple[nn.Module, ...] = ()  # whose BatchNorm statistics stay fixed
+    fixed_rows: int = 0  # the first so many classes' rows of the head stay as they are, weight decay or not
+    undecayed: tuple[Tensor, ...] = ()
 
 
-Stages = Generator[Stage, None, Any]  # may return the finished network, if that is not the last stage's
+Stages = Generator[Stage, None, Classifier]  # returns the finished network

@@ -1,7 +1,7 @@
 """One optimiser step. It never waits for the device, so on CUDA it can be replayed as a graph."""
 
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Hashable
 
 import torch
 from torch import Tensor, nn
@@ -24,12 +24,18 @@ class Step(nn.Module):
         self.learning_rate = torch.zeros((), device=hardware.device)
 
         parameters = {name: value for name, value in self.named_parameters() if value.requires_grad}
+        by_decay = defaultdict(list)
+        for parameter in parameters.values():
+            decays = not any(parameter is other for other in stage.undecayed)
+            by_decay[stage.settings.weight_decay * decays].append(parameter)
         self._optimiser = torch.optim.SGD(
-            [{"params": list(parameters.values()), "lr": self.learning_rate}],
+            [{"params": group, "weight_decay": decay, "lr": self.learning_rate} for decay, group in by_decay.items()],
             momentum=stage.settings.momentum,
-            weight_decay=stage.settings.weight_decay,
             fused=True,
         )
+        by_class = (value for name, value in self.network.head.named_parameters() if name in ("weight", "bias"))
+        rows = [value.detach()[: stage.fixed_rows] for value in by_class if stage.fixed_rows]
+        self._fixed = [(view, view.clone()) for view in rows]
         self.momentum = nn.Module()
         for name, parameter in parameters.items():
             buffer = self._optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
@@ -42,6 +48,8 @@ class Step(nn.Module):
             loss = self._loss(self.network, batch, self._stage.teacher)
         loss.backward()
         self._optimiser.step()
+        for view, values in self._fixed:
+            view.copy_(values)
         self.loss_sum.add_(loss.detach(), alpha=len(batch.labels))
 
     def is_finite(self) -> bool:
@@ -51,21 +59,21 @@ class Step(nn.Module):
 
 
 class Graphed:
-    """Replays a step as a CUDA graph, one for each shape of batch.
+    """Replays a step as a CUDA graph, one for each shape of batch and mode of the objective.
 
     A small network's step is hundreds of kernels that each take less time to run than to launch.
     """
 
     _WARM_UP = 2  # ordinary steps before a shape is recorded, in which cuDNN picks its kernels
 
-    def __init__(self, step: Callable[[Batch], None]) -> None:
+    def __init__(self, step: Step) -> None:
         self._step = step
         self._stream = torch.cuda.Stream()
-        self._seen: Counter[tuple[int, bool]] = Counter()
-        self._graphs: dict[tuple[int, bool], tuple[torch.cuda.CUDAGraph, Batch]] = {}
+        self._seen: Counter[Hashable] = Counter()
+        self._graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, Batch]] = {}
 
     def __call__(self, batch: Batch) -> None:
-        shape = len(batch.labels), batch.partners is None
+        shape = len(batch.labels), batch.partners is None, self._step.objective.mode
         self._seen[shape] += 1
         if self._seen[shape] <= self._WARM_UP:
             self._stream.wait_stream(torch.cuda.current_stream())

@@ -1,4 +1,4 @@
-"""Distribution-aware knowledge distillation, from the Gradient Reweighting paper."""
+"""Knowledge distillation: plain, and Gradient Reweighting's distribution-aware form."""
 
 import math
 
@@ -7,6 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 TEMPERATURE = 2.0
+
+
+def soft_targets(logits: Tensor, teacher_logits: Tensor) -> Tensor:
+    """KD: the mean cross-entropy against the teacher's probabilities at T = 2, with no factor T²."""
+    return F.cross_entropy(logits / TEMPERATURE, (teacher_logits / TEMPERATURE).softmax(1))
 
 
 class Distillation(nn.Module):

@@ -1,24 +1,92 @@
-"""The training methods, by name."""
+"""The training methods by name, and what a method of your own is made of. See docs/own-loop.md."""
 
-from tailwise.methods.balanced_softmax import BalancedSoftmax
+import re
+from importlib import import_module
+from importlib.metadata import entry_points
+
+from tailwise.engine.stage import Objective
+from tailwise.errors import TailwiseError
+from tailwise.methods import (
+    balanced_softmax,
+    bcl,
+    bic,
+    ce,
+    class_balanced,
+    closed_form,
+    eeil,
+    eqlv2,
+    focal,
+    foster,
+    gradient_reweighting,
+    ib,
+    icarl,
+    il2m,
+    ldam,
+    lucir,
+    lwf,
+    m2m,
+    mafdrc,
+    oversample,
+    podnet,
+    replay,
+    ride,
+    ssil,
+    wa,
+)
 from tailwise.methods.base import Method
-from tailwise.methods.ce import CrossEntropy, CrossEntropyDRW
-from tailwise.methods.closed_form import NearestClassMean, Ridge
-from tailwise.methods.gradient_reweighting import GradientReweighting
-from tailwise.methods.ldam import LDAM, LDAMDRW
-from tailwise.methods.replay import Joint, Naive, Replay
+from tailwise.settings import Settings
 
-_ALL: list[type[Method]] = [
-    CrossEntropy,
-    CrossEntropyDRW,
-    LDAM,
-    LDAMDRW,
-    BalancedSoftmax,
-    GradientReweighting,
-    Naive,
-    Replay,
-    Joint,
-    NearestClassMean,
-    Ridge,
+__all__ = ["Method", "Objective", "register"]
+
+METHODS: dict[str, type[Method]] = {}
+
+
+def register(method: type[Method]) -> type[Method]:
+    """Offer a method under its `name`. Registering the same class again, as a notebook does, replaces it."""
+    name = getattr(method, "name", "")
+    if not re.fullmatch(r"[a-z0-9-]+", name):
+        raise TailwiseError(f"{method.__name__} needs a `name` of lower-case letters, digits and hyphens.")
+    if METHODS.get(name, method).__module__ != method.__module__:
+        raise TailwiseError(f"There is a method named {name} already.")
+    if taken := method.model_fields.keys() & Settings.model_fields.keys():
+        raise TailwiseError(f"{min(taken)} is a general setting, so {name} cannot have its own.")
+    METHODS[name] = method
+    return method
+
+
+_OURS: list[type[Method]] = [
+    gradient_reweighting.GradientReweighting,
+    ce.CrossEntropy,
+    ce.CrossEntropyDRW,
+    ldam.LDAM,
+    ldam.LDAMDRW,
+    balanced_softmax.BalancedSoftmax,
+    focal.Focal,
+    class_balanced.ClassBalanced,
+    oversample.Oversample,
+    ib.InfluenceBalanced,
+    eqlv2.EQLv2,
+    ride.RIDE,
+    bcl.BCL,
+    m2m.M2m,
+    replay.Naive,
+    replay.Replay,
+    replay.Joint,
+    lwf.LwF,
+    icarl.ICaRL,
+    il2m.IL2M,
+    bic.BiC,
+    wa.WeightAligning,
+    ssil.SSIL,
+    eeil.EEIL,
+    lucir.LUCIR,
+    podnet.PODNet,
+    foster.FOSTER,
+    mafdrc.MAFDRC,
+    closed_form.NearestClassMean,
+    closed_form.Ridge,
 ]
-METHODS = {method.name: method for method in _ALL}
+for _method in _OURS:
+    register(_method)
+for _plugin in entry_points(group="tailwise.methods"):
+    import_module(_plugin.module)  # which registers its own; asking for the class would fail if it imported us first

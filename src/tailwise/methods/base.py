@@ -1,21 +1,29 @@
 """What a method is: given a phase, it yields stages for the loop to train."""
 
 import copy
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from itertools import pairwise
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from tailwise import memory
 from tailwise.data.imageset import ImageSet
 from tailwise.engine.stage import Objective, Stage, Stages
 from tailwise.errors import TailwiseError
+from tailwise.methods.objectives import Supervised
 from tailwise.networks.classifier import Classifier
 from tailwise.networks.encoders import Encoder, Standardiser
 from tailwise.networks.predictor import Prior
 from tailwise.networks.pretrained import Pretrained
-from tailwise.settings import Architecture, Options, Settings
+from tailwise.settings import OWN_BACKBONES, Architecture, Options, Settings
+
+Embed = Callable[[ImageSet], Tensor]  # the finished network's features, on its device
+_FINISHING = {"warmup_epochs": 0, "schedule": "steps", "milestones": (), "mix": "none", "curriculum": "fixed"}
 
 
 @dataclass(frozen=True)
@@ -26,17 +34,53 @@ class Phase:
     new: ImageSet
     memory: ImageSet
     old_counts: np.ndarray  # how many images each old class has had
+    arrivals: np.ndarray  # the phase, counted from 1, that brought each old class
     previous: Classifier | None  # None in the first phase
     previous_method: str | None = None
     backbone: Pretrained | None = None  # to start the first phase from
 
     @classmethod
     def first(cls, settings: Settings, data: ImageSet, backbone: Pretrained | None = None) -> Self:
-        return cls(settings, data, data.select(np.arange(0)), np.zeros(0, dtype=np.int64), None, backbone=backbone)
+        none = np.arange(0)
+        return cls(settings, data, data.select(none), none, none, None, backbone=backbone)
+
+    @property
+    def known(self) -> int:
+        """The number of old classes."""
+        return len(self.old_counts)
+
+    @property
+    def added(self) -> int:
+        """The number of new classes, which is 0 if only more images of old ones arrive."""
+        return len(self.new.classes) - self.known
+
+    @property
+    def old_share(self) -> float:
+        """Of all the classes. It stays under 1 even if none is new."""
+        return self.known / (self.known + max(1, self.added))
+
+    @property
+    def first_own_logit(self) -> int:
+        """Where a softmax for the new images alone starts: at the new classes, if they are two or more and all."""
+        return self.known if self.added > 1 and not self.new.counts[: self.known].any() else 0
+
+    @property
+    def tasks(self) -> list[slice]:
+        """The old classes, by the phase that brought them."""
+        edges = [*np.unique(self.arrivals, return_index=True)[1].tolist(), self.known]
+        return [slice(*ends) for ends in pairwise(edges)]
 
     @property
     def data(self) -> ImageSet:
         return self.new.joined(self.memory)
+
+    def lasting(self, share: float, **changes: Any) -> Settings:
+        """The settings of a stage that takes `share` of the main stage's epochs."""
+        return self.settings.model_copy(update={"epochs": max(1, round(share * self.settings.epochs))} | changes)
+
+    def finishing(self, share: float, **changes: Any) -> Settings:
+        """The same for a short last stage: at a constant rate, without mixing, and at the levels reached."""
+        return self.lasting(share, **_FINISHING | changes)
 
     def network(self) -> Classifier:
         """A copy of the previous network with a row for each new class, or a fresh one."""
@@ -49,13 +93,22 @@ class Phase:
             )
         return Classifier(architecture, len(self.new.classes), Encoder(architecture, copy.deepcopy(self.backbone)))
 
+    def network_for_sigmoids(self) -> Classifier:
+        """The same, with each new class's sigmoid starting at one in the number of classes."""
+        network = self.network()
+        network.head.bias.data[self.known :] = -math.log(len(self.new.classes) - 1)
+        return network
+
 
 class Method(Options):
-    """A subclass's fields are its own settings. Most define `objective`; the rest define `stages`."""
+    """A subclass's fields are its own settings. Most define `objective`; the rest `stage` or `stages`."""
 
     name: ClassVar[str]
     defaults: ClassVar[Mapping[str, Any]] = {}  # for general settings; a recipe or a flag beats them
     heads: ClassVar[tuple[str, ...]] = ("linear", "cosine")
+    needs: ClassVar[Literal["features", "pixels", "resnet", "resnet32"]] = "features"  # of the backbone
+    mixes: ClassVar[bool] = True  # whether it can learn from mixed images
+    has_own_rule: ClassVar[bool] = False  # whether it fits its own predictions, which then cannot be rebalanced
     balances: ClassVar[bool] = True  # whether it corrects for the sizes of the classes
     incremental: ClassVar[bool] = False  # whether `extend` goes on with this method unless told otherwise
     uses_memory: ClassVar[bool] = True
@@ -68,10 +121,42 @@ class Method(Options):
     def check(self, settings: Settings) -> None:
         """Refuse settings that this method cannot work with."""
         if settings.head not in self.heads:
-            raise TailwiseError(f"The method {self.name} needs a {self.heads[0]} head, not a {settings.head} one.")
+            raise TailwiseError(f"The method {self.name} needs the head {self.heads[0]!r}, not {settings.head!r}.")
+        if self.needs != "features" and settings.frozen:
+            raise TailwiseError(f"The method {self.name} trains the backbone. Use --recipe finetune or cifar-lt.")
+        if self.needs == "resnet32" and settings.backbone not in OWN_BACKBONES:
+            raise TailwiseError(f"The method {self.name} is built on resnet32, not on {settings.backbone}.")
+        if not self.mixes and settings.mix != "none":
+            raise TailwiseError(f"The method {self.name} needs one label for each image, so it cannot be mixed.")
 
     def objective(self, phase: Phase) -> Objective:
         raise NotImplementedError
 
+    def stage(self, phase: Phase) -> Stage:
+        return Stage(phase.network(), phase.data, self.objective(phase), phase.settings)
+
     def stages(self, phase: Phase) -> Stages:
-        yield Stage(phase.network(), phase.data, self.objective(phase), phase.settings)
+        yield (stage := self.stage(phase))
+        return stage.network
+
+    def remember(self, phase: Phase, embed: Embed, rng: np.random.Generator) -> ImageSet:
+        """The memory for the next phase."""
+        if self.keeps_everything:
+            return phase.data.copy()
+        herding, quota = phase.settings.exemplars == "herding", memory.quota(phase.settings, len(phase.new.classes))
+        return memory.select(phase.data, quota, embed if herding else None, rng)
+
+    def fit_rule(self, network: Classifier, phase: Phase, remembered: ImageSet, embed: Embed) -> None:
+        """Set `network.rule`, if it depends on the finished network or on the memory."""
+
+
+class Incremental(Method):
+    """A method whose first phase is plain cross-entropy, and whose `objective` in later ones has a teacher."""
+
+    incremental = True
+    balances = False
+
+    def stage(self, phase: Phase) -> Stage:
+        if phase.previous is None:
+            return Stage(phase.network(), phase.data, Supervised(), phase.settings)
+        return Stage(phase.network(), phase.data, self.objective(phase), phase.settings, phase.previous)

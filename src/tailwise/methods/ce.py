@@ -1,8 +1,24 @@
 """Cross-entropy, with and without deferred re-weighting (as in kaidic/LDAM-DRW)."""
 
+from pydantic import Field
+
+from tailwise.engine.schedule import epoch_at
 from tailwise.engine.stage import Objective
+from tailwise.losses import effective_number_weights
 from tailwise.methods.base import Method, Phase
-from tailwise.methods.objectives import DeferredReweighting, Supervised
+from tailwise.methods.objectives import Loss, Reweighted, Supervised
+from tailwise.settings import Fraction
+
+
+class DeferredReweighting(Method):
+    """The settings of deferred re-weighting (DRW), which weights classes by their effective number."""
+
+    drw_start: Fraction = 0.8
+    drw_beta: float = Field(0.9999, ge=0, lt=1)
+
+    def deferred(self, loss: Loss | None, phase: Phase) -> Objective:
+        weights = effective_number_weights(phase.data.counts, self.drw_beta)
+        return Reweighted(loss, weights, epoch_at(self.drw_start, phase.settings.epochs))
 
 
 class CrossEntropy(Method):

@@ -18,6 +18,7 @@ from tailwise.settings import Architecture, Settings
 
 class _ClosedForm(Method):
     incremental = True
+    has_own_rule = True
 
     def check(self, settings: Settings) -> None:
         super().check(settings)
@@ -52,7 +53,7 @@ class NearestClassMean(_ClosedForm):
         old = np.zeros(len(phase.new.classes))
         data = phase.data
         if phase.previous_method == self.name:
-            old[: len(phase.old_counts)], data = phase.old_counts, phase.new
+            old[: phase.known], data = phase.old_counts, phase.new
         sums = network.head.weight.double() * torch.from_numpy(old)[:, None]
         sums.index_add_(0, torch.from_numpy(data.labels), network.encoder(torch.from_numpy(data.pixels())).double())
         return sums / torch.from_numpy(old + data.counts).clamp(min=1)[:, None]

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 from torch import Tensor
 
-from tailwise.engine.stage import Batch, Objective, Stage, Stages
+from tailwise.engine.stage import Batch, Objective, Stage
 from tailwise.losses import GradientReweighter
 from tailwise.memory import quota
 from tailwise.methods.base import Method, Phase
@@ -44,7 +44,7 @@ class GradientReweighting(Method):
     relearn_frozen_head: bool = True
 
     def objective(self, phase: Phase) -> Reweighting:
-        known = len(phase.old_counts)
+        known = phase.known
         capped = known and self.softmax_prior == "paper"
         reweighter = GradientReweighter(
             phase.data.counts,
@@ -55,9 +55,9 @@ class GradientReweighting(Method):
         )
         return Reweighting(reweighter)
 
-    def stages(self, phase: Phase) -> Stages:
+    def stage(self, phase: Phase) -> Stage:
         if self.relearn_frozen_head and phase.settings.frozen and phase.data.counts.all():
             phase = Phase.first(phase.settings, phase.data)
         objective = self.objective(phase)
         teacher = None if objective.reweighter.distillation is None else phase.previous
-        yield Stage(phase.network(), phase.data, objective, phase.settings, teacher)
+        return Stage(phase.network(), phase.data, objective, phase.settings, teacher)

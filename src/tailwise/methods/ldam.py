@@ -8,7 +8,8 @@ from pydantic import Field
 from tailwise.engine.stage import Objective
 from tailwise.losses import LDAMLoss
 from tailwise.methods.base import Method, Phase
-from tailwise.methods.objectives import DeferredReweighting, Supervised
+from tailwise.methods.ce import DeferredReweighting
+from tailwise.methods.objectives import Supervised
 from tailwise.networks.heads import COSINE_SCALE
 
 

@@ -1,21 +1,21 @@
-"""The objective that most methods share: a per-image loss on the logits, perhaps re-weighted late."""
+"""The objectives that several methods share."""
+
+from collections.abc import Callable
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
-from tailwise.engine.schedule import epoch_at
 from tailwise.engine.stage import Batch, Objective
-from tailwise.losses import effective_number_weights
-from tailwise.methods.base import Method, Phase
+from tailwise.losses.distillation import soft_targets
 from tailwise.networks.classifier import Classifier
-from tailwise.settings import Fraction
+
+Loss = Callable[[Tensor, Tensor], Tensor]
 
 
 class Supervised(Objective):
     """`loss(logits, labels)` gives one value per image. The default is cross-entropy."""
 
-    def __init__(self, loss: nn.Module | None = None) -> None:
+    def __init__(self, loss: Loss | None = None) -> None:
         super().__init__()
         self.loss = loss or nn.CrossEntropyLoss(reduction="none")
         self.class_weights: Tensor | None
@@ -31,7 +31,7 @@ class Reweighted(Supervised):
 
     class_weights: Tensor
 
-    def __init__(self, loss: nn.Module | None, weights: Tensor, start: int) -> None:
+    def __init__(self, loss: Loss | None, weights: Tensor, start: int) -> None:
         super().__init__(loss)
         self.class_weights = torch.ones_like(weights)
         self.late_weights, self.start = weights, start
@@ -41,12 +41,23 @@ class Reweighted(Supervised):
             self.class_weights.copy_(self.late_weights)
 
 
-class DeferredReweighting(Method):
-    """The settings of deferred re-weighting (DRW), which weights classes by their effective number."""
+class Distilling(Objective):
+    """`own` times the cross-entropy, plus `weight` times `penalty(old classes' logits, the teacher's)`."""
 
-    drw_start: Fraction = 0.8
-    drw_beta: float = Field(0.9999, ge=0, lt=1)
+    def __init__(
+        self, weight: float, own: float = 1, penalty: Callable[[Tensor, Tensor], Tensor] = soft_targets
+    ) -> None:
+        super().__init__()
+        self.weight, self.own, self.penalty = weight, own, penalty
 
-    def deferred(self, loss: nn.Module | None, phase: Phase) -> Objective:
-        weights = effective_number_weights(phase.data.counts, self.drw_beta)
-        return Reweighted(loss, weights, epoch_at(self.drw_start, phase.settings.epochs))
+    def forward(self, network: Classifier, batch: Batch, teacher: Classifier | None) -> Tensor:
+        assert teacher is not None
+        return self.total(network(batch.images).logits, batch, teacher(batch.images).logits)
+
+    def total(self, logits: Tensor, batch: Batch, taught: Tensor) -> Tensor:
+        return self.own * self.supervised(logits, batch) + self.weight * self.penalty(
+            logits[:, : taught.shape[1]], taught
+        )
+
+    def supervised(self, logits: Tensor, batch: Batch) -> Tensor:
+        return batch.cross_entropy(logits)

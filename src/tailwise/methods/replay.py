@@ -1,6 +1,6 @@
 """The incremental baselines: cross-entropy over all classes seen, on none, some or all of the old images."""
 
-from tailwise.engine.stage import Objective, Stage, Stages
+from tailwise.engine.stage import Objective, Stage
 from tailwise.losses import BalancedSoftmaxLoss
 from tailwise.methods.base import Method, Phase
 from tailwise.methods.objectives import Supervised
@@ -15,9 +15,9 @@ class Naive(Method):
     uses_memory = False
     incremental = True
 
-    def stages(self, phase: Phase) -> Stages:
+    def stage(self, phase: Phase) -> Stage:
         # Over all logits. FACIL and PyCIL take the new logits only, which forgets less.
-        yield Stage(phase.network(), phase.new, Supervised(), phase.settings)
+        return Stage(phase.network(), phase.new, Supervised(), phase.settings)
 
 
 class Replay(Method):

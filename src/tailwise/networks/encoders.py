@@ -4,14 +4,14 @@ import hashlib
 import json
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from tailwise.networks.hub import Source
 from tailwise.networks.pretrained import Pretrained
-from tailwise.networks.resnet32 import ResNet32
+from tailwise.networks.resnet32 import ExpertResNet32, ResNet32, pooled
 from tailwise.settings import Architecture, Framing
 
 
@@ -25,14 +25,32 @@ class Encoder(nn.Module):
         super().__init__()
         for name, values in (("mean", architecture.mean), ("std", architecture.std)):
             self.register_buffer(name, 255 * torch.tensor(values).view(1, 3, 1, 1), persistent=False)
-        self.backbone = backbone or ResNet32(conv_shortcuts=architecture.backbone == "resnet32-conv")
+        self.backbone = backbone or _own_backbone(architecture)
         self.width = self.backbone.width
+        self.branches = None
+        if architecture.head == "branches":  # MAFDRC's: the last map goes through an old and a new BatchNorm
+            self.branches = nn.ModuleList(nn.BatchNorm2d(self.width) for _ in range(2))
+            self.width *= 2
 
     def normalised(self, pixels: Tensor) -> Tensor:
         return ((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.backbone(self.normalised(pixels)).float()
+        if self.branches is None:
+            return self.backbone(self.normalised(pixels)).float()
+        last = self.maps(pixels)[-1]
+        return torch.cat([pooled(branch(last)) for branch in self.branches], 1).float()
+
+    def maps(self, pixels: Tensor) -> list[Tensor]:
+        """The feature map of each of a ResNet's stages."""
+        return self.backbone.maps(self.normalised(pixels))
+
+
+def _own_backbone(architecture: Architecture) -> Any:
+    if architecture.head == "experts":
+        return ExpertResNet32()
+    signed = architecture.head in ("scaled-cosine", "proxies")  # LUCIR and PODNet let features be negative
+    return ResNet32(conv_shortcuts=architecture.backbone == "resnet32-conv", last_relu=not signed)
 
 
 class Standardiser(nn.Module):

@@ -39,5 +39,5 @@ class Predictor(nn.Module):
         self.register_buffer("shift", shift)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        logits = self.network(self.extractor(pixels.permute(0, 3, 1, 2).float())).logits
+        logits = self.network.scores(self.extractor(pixels.permute(0, 3, 1, 2).float()))
         return (logits / self.temperature + self.shift).softmax(1)

@@ -45,6 +45,14 @@ class Pretrained(nn.Module):
         has_weights = any(name.startswith("pooler.dense") for name, _ in model.named_modules())
         return hidden[:, 0] if pooled is None or has_weights else pooled
 
+    @property
+    def has_maps(self) -> bool:
+        return self.is_timm and type(self.model).__name__ == "ResNet"
+
+    def maps(self, images: Tensor) -> list[Tensor]:
+        """The output of each of the four stages, after its ReLU."""
+        return self.model.forward_intermediates(images, indices=4, intermediates_only=True)
+
     def source(self) -> Source:
         """The backbone as it is now."""
         state = {name: value.to("cpu", copy=True).contiguous() for name, value in self.model.state_dict().items()}

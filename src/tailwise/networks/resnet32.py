@@ -1,7 +1,12 @@
 """ResNet-32 for small images (He et al., "Deep Residual Learning for Image Recognition")."""
 
+from typing import Literal
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from tailwise.networks.heads import EXPERTS
 
 
 class _PaddedShortcut(nn.Module):
@@ -13,9 +18,11 @@ class _PaddedShortcut(nn.Module):
 
 
 class _Block(nn.Module):
+    """It ends before its last ReLU, which the next block applies."""
+
     def __init__(self, inputs: int, width: int, conv_shortcuts: bool) -> None:
         super().__init__()
-        stride = width // inputs
+        stride = 1 if width == inputs else 2
         self.conv1 = nn.Conv2d(inputs, width, 3, stride, padding=1, bias=False)
         self.norm1 = nn.BatchNorm2d(width)
         self.conv2 = nn.Conv2d(width, width, 3, padding=1, bias=False)
@@ -29,8 +36,26 @@ class _Block(nn.Module):
             self.shortcut = _PaddedShortcut()
 
     def forward(self, maps: Tensor) -> Tensor:
-        residual = self.norm2(self.conv2(self.norm1(self.conv1(maps)).relu_()))
-        return residual.add_(self.shortcut(maps)).relu_()
+        maps = maps.relu_()
+        return self.norm2(self.conv2(self.norm1(self.conv1(maps)).relu_())).add_(self.shortcut(maps))
+
+
+def _stem() -> nn.Module:
+    return nn.Sequential(nn.Conv2d(3, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16))
+
+
+def _stage(inputs: int, width: int, conv_shortcuts: bool) -> nn.Module:
+    return nn.Sequential(*(_Block(first, width, conv_shortcuts) for first in (inputs, *[width] * 4)))
+
+
+def _initialise(network: nn.Module, mode: Literal["fan_in", "fan_out"]) -> None:
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d):
+            nn.init.kaiming_normal_(module.weight, mode=mode)
+
+
+def pooled(maps: Tensor) -> Tensor:
+    return F.adaptive_avg_pool2d(maps, 1).flatten(1)
 
 
 class ResNet32(nn.Module):
@@ -42,17 +67,34 @@ class ResNet32(nn.Module):
 
     width = 64
 
-    def __init__(self, conv_shortcuts: bool) -> None:
+    def __init__(self, conv_shortcuts: bool, last_relu: bool = True) -> None:
         super().__init__()
-        self.stem = nn.Sequential(nn.Conv2d(3, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16), nn.ReLU(inplace=True))
-        stages = (
-            nn.Sequential(*(_Block(first, width, conv_shortcuts) for first in (inputs, *[width] * 4)))
-            for inputs, width in ((16, 16), (16, 32), (32, 64))
-        )
-        self.stages = nn.Sequential(*stages)
-        for module in self.modules():
-            if isinstance(module, nn.Conv2d):
-                nn.init.kaiming_normal_(module.weight, mode="fan_out" if conv_shortcuts else "fan_in")
+        self.stem, self.end = _stem(), nn.ReLU(inplace=True) if last_relu else nn.Identity()
+        self.stages = nn.Sequential(*(_stage(*widths, conv_shortcuts) for widths in ((16, 16), (16, 32), (32, 64))))
+        _initialise(self, "fan_out" if conv_shortcuts else "fan_in")
 
     def forward(self, images: Tensor) -> Tensor:
-        return F.adaptive_avg_pool2d(self.stages(self.stem(images)), 1).flatten(1)
+        return pooled(self.end(self.stages(self.stem(images))))
+
+    def maps(self, images: Tensor) -> list[Tensor]:
+        """Each stage's output before its ReLU; the last as it is pooled."""
+        maps = [self.stem(images)]
+        for stage in self.stages:
+            maps.append(stage(maps[-1].clone()))
+        return [*maps[1:-1], self.end(maps[-1])]
+
+
+class ExpertResNet32(nn.Module):
+    """RIDE's network: one first stage, and narrower later stages for each expert. Their features lie side by side."""
+
+    width = EXPERTS * 48
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.shared = nn.Sequential(_stem(), _stage(16, 16, True))
+        self.experts = nn.ModuleList(nn.Sequential(_stage(16, 24, True), _stage(24, 48, True)) for _ in range(EXPERTS))
+        _initialise(self, "fan_in")
+
+    def forward(self, images: Tensor) -> Tensor:
+        shared = self.shared(images)
+        return torch.cat([pooled(expert(shared.clone()).relu_()) for expert in self.experts], 1)

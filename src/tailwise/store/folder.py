@@ -28,6 +28,7 @@ from tailwise.networks.encoders import Encoder, Extractor, Standardiser
 from tailwise.networks.hub import Source
 from tailwise.networks.predictor import Calibration
 from tailwise.networks.pretrained import Pretrained
+from tailwise.networks.rules import RULES
 from tailwise.settings import OWN_BACKBONES, Architecture
 from tailwise.store.records import HISTORY, METRICS, MISTAKES, REPORT, Records, as_json, parse
 from tailwise.store.trained import Trained
@@ -43,6 +44,7 @@ class _Class(BaseModel):
     name: str
     count: int = Field(ge=0)
     level: int = Field(ge=0, le=30)
+    phase: int = Field(ge=1)  # in which it arrived
 
 
 class _Run(BaseModel):
@@ -56,6 +58,7 @@ class _Manifest(BaseModel):
     versions: dict[str, str]
     architecture: Architecture
     phases: int = Field(ge=1)
+    rule: str
     calibration: Calibration
     weights: _TensorFile
     memory: _TensorFile
@@ -96,16 +99,19 @@ def write(trained: Trained, folder: Path) -> None:
         if content is not None:
             names[kind] = f"{kind}-{digest(content)}.safetensors"
             files.write(folder / names[kind], content)
-    classes = zip(trained.classes, trained.counts.tolist(), trained.levels.tolist(), strict=True)
+    classes = zip(
+        trained.classes, trained.counts.tolist(), trained.levels.tolist(), trained.arrivals.tolist(), strict=True
+    )
     manifest = _Manifest(
         format=FORMAT,
         versions=versions(),
         architecture=trained.network.architecture,
         phases=trained.phases,
+        rule=trained.network.rule.name,
         calibration=trained.calibration,
         backbone_config=source.config if source else None,
         run=_Run(**trained.run),
-        classes=[_Class(name=name, count=count, level=level) for name, count, level in classes],
+        classes=[_Class(name=name, count=count, level=level, phase=phase) for name, count, level, phase in classes],
         **names,
     )
     # All are on the disk before any takes effect, the manifest first. Old scores never stand beside a new model.
@@ -167,6 +173,7 @@ def _read(folder: Path) -> Trained:
         classes,
         np.array([entry.count for entry in manifest.classes]),
         np.array([entry.level for entry in manifest.classes]),
+        np.array([entry.phase for entry in manifest.classes]),
         ImageSet.of(memory["images"], memory["labels"], classes),
         manifest.phases,
         manifest.run.model_dump(),
@@ -187,6 +194,7 @@ def _network(manifest: _Manifest, state: dict[str, Tensor], source: Source | Non
                 encoder = Encoder(architecture, Pretrained(source, architecture.image_size))
                 state |= encoder.backbone.state_dict(prefix=_BACKBONE)
             network = Classifier(architecture, len(manifest.classes), encoder)
+        network.rule = RULES[manifest.rule](len(manifest.classes), network.encoder.width)
         network.load_state_dict(state)
     except (RuntimeError, KeyError) as error:
         raise ValueError("the weights do not fit the architecture and the classes") from error

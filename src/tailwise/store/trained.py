@@ -20,6 +20,7 @@ class Trained:
     classes: tuple[str, ...]
     counts: np.ndarray  # the images that each class has been trained on, over all phases
     levels: np.ndarray
+    arrivals: np.ndarray  # the phase, counted from 1, that brought each class
     memory: ImageSet
     phases: int
     run: dict[str, Any]  # the latest phase's "settings", and digests of its "data" and "parent" model
