@@ -1,21 +1,27 @@
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import typer.main
 
+from tailwise import TailwiseError
 from tailwise.cli.main import app
-from tailwise.methods import METHODS
+from tailwise.methods import METHODS, register
 from tailwise.settings import Settings
-from tests.helpers import examples
+from tests.helpers import colours, examples
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_python_examples_run():
-    exec("\n".join(examples("own-loop.md")), scope := {})
-    assert scope["augmented"].shape == scope["pixels"].shape
+def test_the_python_examples_run_and_the_model_outlives_its_method():
+    with mock.patch.dict(METHODS):
+        exec("\n".join(examples("own-loop.md")), scope := {"__name__": "example"})
+        with pytest.raises(TailwiseError, match="named ce already"):
+            register(type("Twin", (scope["LabelAware"],), {"name": "ce", "__module__": "example"}))
+    assert scope["mine"].settings["smoothing"] == 0.2
+    assert scope["mine"].extend(colours({"red": 3})).settings["method"] == "gradient-reweighting"
 
 
 def test_every_method_and_setting_is_described():
