@@ -92,3 +92,14 @@ def test_the_large_scale_recipes_run_with_no_download(recipe, monkeypatch):
     monkeypatch.setattr("tailwise.networks.hub._download", None)
     model = tailwise.train(DATA, recipe=recipe, backbone="test_resnet", image_size=32, epochs=1, **ON_CPU)
     assert model.settings["crop_fraction"] == 0.875 and len(model.history) == 1
+
+
+@pytest.mark.parametrize("settings", [{"method": "lwf", "rebalance": "crt"}, {"method": "ncm"}])
+def test_what_would_wipe_classes_without_exemplars_is_refused(settings, frozen):
+    with pytest.raises(TailwiseError, match="exemplars of every class"):
+        tailwise.train(DATA, method="ldam", memory=0, **frozen).extend(NEW, **settings)
+
+
+def test_a_last_batch_of_one_trains_where_the_last_feature_map_is_one_pixel(backbones):
+    settings = QUICK | {"backbone": backbones["timm"], "epochs": 1}
+    assert np.isfinite(tailwise.train(DATA, **settings).history[0]["loss"])

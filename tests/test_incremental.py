@@ -10,7 +10,9 @@ from scipy.special import expit, softmax
 
 from tailwise.engine.epochs import Epochs
 from tailwise.engine.hardware import Hardware
+from tailwise.engine.stage import Batch
 from tailwise.methods import bic
+from tailwise.methods.ssil import Separated
 from tailwise.networks.rules import Affine, Rectified
 from tests.formulas import (
     COUNTS,
@@ -205,3 +207,13 @@ def test_mafdrc():
     branches = np.concatenate([ce(old)[OLD], ce(new)]).mean()
     expected = 0.8 * ce(z).mean() + 0.2 * branches + 4 * kd(z[:, :4], s.u) + kd(z[:, 4:], s.z[:, 4:])
     assert loss(fusion) == approx(expected, rel=1e-5)
+
+
+def test_bic_leaves_small_classes_most_of_their_images_however_large_the_memory():
+    assert bic.split(later_phase("bic", memory=1000)[1])[1].counts.tolist() == [2, 2, 2, 1, 3, 2, 0]
+
+
+def test_ssil_with_one_new_class_is_one_softmax():
+    logits, labels = torch.randn(8, 5), LABELS.clip(max=4)
+    own = Separated(TASKS, 4, separate=False).supervised(logits, Batch(IMAGES, torch.from_numpy(labels)))
+    assert own.item() == approx(ce(array(logits), labels).mean())

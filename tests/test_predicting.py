@@ -77,3 +77,12 @@ def test_onnxruntime_fed_as_documented_agrees_with_predict(kind, frozen, cli, rn
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == model.classes
     assert model._trained.memory.pixels()[0].tobytes() not in out.read_bytes()
     assert "--overwrite" in cli("export", tmp_path / "model", "--out", out).err
+
+
+@pytest.mark.parametrize("method", ["replay", "eeil"])
+def test_the_uniform_prior_undoes_what_the_latest_phase_was_skewed_by(method, frozen):
+    first = tailwise.train(DATA, method=method, memory=4, **frozen)
+    second = first.extend(colours({"pink": 12}), **ON_CPU)
+    for model, skew in ((first, [2, 10, 30]), (second, [2, 4, 4, 12] if method == "replay" else 1)):
+        undone = probabilities(model, GREY) / skew
+        np.testing.assert_allclose(probabilities(model, GREY, prior="uniform"), undone / undone.sum(), rtol=1e-4)

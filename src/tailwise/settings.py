@@ -131,7 +131,7 @@ class Settings(Architecture, Reading, Runtime):
     refit: bool = False
 
     epochs: int = Field(200, ge=1, le=100_000)
-    batch_size: int = Field(128, ge=1, le=1_000_000)
+    batch_size: int = Field(128, ge=2, le=1_000_000)
     learning_rate: Positive = 0.1
     momentum: float = Field(0.9, ge=0, lt=1)
     weight_decay: float = Field(2e-4, ge=0)

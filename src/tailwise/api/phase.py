@@ -88,8 +88,9 @@ def _learn(
     plan.hardware.place(network)
     remembered = plan.method.remember(phase, embed, np.random.default_rng(seed))
     plan.method.fit_rule(network, phase, remembered, embed)
-    prior = plan.method.prior() if plan.settings.rebalance == "none" else "uniform"
-    fitted = scorer.temperature(network, prior)
+    is_balanced = plan.settings.rebalance != "none" or plan.method.is_balanced(later=parent is not None)
+    learnt_counts = () if is_balanced else tuple(phase.data.counts.tolist())
+    fitted = scorer.temperature(network, Calibration(learnt_counts=learnt_counts))
     earlier = trial or parent
     temperature = fitted or (earlier.calibration.temperature if earlier else 1)
     records = Records(
@@ -99,7 +100,7 @@ def _learn(
     return Trained(
         plan.extractor,
         network,
-        Calibration(temperature=temperature, prior=prior),
+        Calibration(temperature=temperature, learnt_counts=learnt_counts),
         classes,
         counts,
         levels,

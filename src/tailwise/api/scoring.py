@@ -19,7 +19,7 @@ from tailwise.engine.hardware import Hardware
 from tailwise.metrics.calibration import fit_temperature
 from tailwise.metrics.scores import Scores, accuracy_on, main_split, score
 from tailwise.networks.classifier import Classifier
-from tailwise.networks.predictor import Calibration, Prior
+from tailwise.networks.predictor import Calibration
 from tailwise.settings import Framing
 
 _MISTAKES, _THUMBNAIL = 24, 112
@@ -49,16 +49,15 @@ class Scorer:
         self._hardware.place(network)
         return inference.scores(network, images, self._hardware)
 
-    def temperature(self, network: Classifier, prior: Prior) -> float | None:
+    def temperature(self, network: Classifier, calibration: Calibration) -> float | None:
         """Fitted to the validation images, unless they are too few or leave out most of the classes."""
         feed = self._feeds.get("validation")
         if feed is None or len(feed.data) < 10 or 2 * np.count_nonzero(feed.data.counts) <= len(self._classes):
             return None
         rows = np.arange(len(feed.data))[:: 1 + len(feed.data) * len(self._classes) // 2**24]
         logits = torch.cat(list(self._logits(network, map(feed.take, feed.chunks(rows))))).cpu()
-        to_uniform = Calibration(prior=prior).shift(self._counts, "uniform")
-        to_validation = Calibration().shift(feed.data.counts, "training")
-        return fit_temperature(logits, torch.from_numpy(feed.data.labels[rows]), to_uniform + to_validation)
+        shift = calibration.shift(feed.data.counts, "training")  # to the validation images' own prior
+        return fit_temperature(logits, torch.from_numpy(feed.data.labels[rows]), shift)
 
     def mistakes(self, network: Classifier, temperature: float) -> list[dict[str, Any]]:
         """The most confident ones on the main split, each with a JPEG thumbnail in base64."""
@@ -97,7 +96,7 @@ def best_test_epoch(history: Sequence[Mapping[str, Any]]) -> dict[str, Any] | No
     if not records:
         return None
     best = max(records, key=lambda record: record["test"]["accuracy"])
-    note = "Chosen on the test set, so optimistic. The saved model is the last epoch's."
+    note = "Chosen on the test set, so optimistic. The saved model is the last epoch's, with any later correction."
     return {"note": note, "epoch": best["epoch"], **best["test"]}
 
 

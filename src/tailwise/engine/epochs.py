@@ -44,6 +44,8 @@ class Epochs:
         self.step.learning_rate.fill_(learning_rate(self.stage.settings, epoch))
         self.step.loss_sum.zero_()
         order = self.stage.sampler(self.stage.data, epoch, rng)
+        if len(order) % self.stage.settings.batch_size == 1:  # BatchNorm cannot take one image's 1×1 maps
+            order = np.append(order, order[0])
         for batch in batches(self.stage, self.feed, order, self.curriculum, epoch, rng):
             self._take_step(batch)
             advance(len(batch.labels) / len(order))

@@ -18,7 +18,6 @@ from tailwise.errors import TailwiseError
 from tailwise.methods.objectives import Supervised
 from tailwise.networks.classifier import Classifier
 from tailwise.networks.encoders import Encoder, Standardiser
-from tailwise.networks.predictor import Prior
 from tailwise.networks.pretrained import Pretrained
 from tailwise.settings import OWN_BACKBONES, Architecture, Options, Settings
 
@@ -56,8 +55,8 @@ class Phase:
 
     @property
     def old_share(self) -> float:
-        """Of all the classes. It stays under 1 even if none is new."""
-        return self.known / (self.known + max(1, self.added))
+        """Of all the classes; a half if none is new, so that the new images still count."""
+        return self.known / (self.known + self.added) if self.added else 0.5
 
     @property
     def first_own_logit(self) -> int:
@@ -73,6 +72,10 @@ class Phase:
     @property
     def data(self) -> ImageSet:
         return self.new.joined(self.memory)
+
+    def need_every_class(self, who: str) -> None:
+        if not self.data.counts.all():
+            raise TailwiseError(f"{who} needs exemplars of every class, and this model kept none of some.")
 
     def lasting(self, share: float, **changes: Any) -> Settings:
         """The settings of a stage that takes `share` of the main stage's epochs."""
@@ -114,9 +117,9 @@ class Method(Options):
     uses_memory: ClassVar[bool] = True
     keeps_everything: ClassVar[bool] = False  # whether the memory holds all images, whatever the quota
 
-    def prior(self) -> Prior:
-        """How common the logits take each class to be."""
-        return "uniform" if self.balances else "training"
+    def is_balanced(self, later: bool) -> bool:
+        """Whether the logits take all classes to be equally common, in a first or a `later` phase."""
+        return self.balances
 
     def check(self, settings: Settings) -> None:
         """Refuse settings that this method cannot work with."""

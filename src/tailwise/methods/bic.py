@@ -1,7 +1,7 @@
 """Bias Correction (Wu et al.), as in xialeiliu/Long-Tailed-CIL.
 
-The reference stops at a class with too few images. Here a class always keeps one to learn from, and counts as
-much in the second stage as the others.
+The reference stops at a class with too few images. Here a class gives up two images or a tenth at most, always
+keeps one to learn from, and counts as much in the second stage as the others. That stage has the recipe's rate.
 """
 
 import math
@@ -50,7 +50,7 @@ def split(phase: Phase) -> tuple[ImageSet, ImageSet, int]:
     held = np.zeros(len(data), dtype=bool)
     for rows in data.rows_by_class():
         remembered_first = np.concatenate([rows[rows >= len(phase.new)], rng.permutation(rows[rows < len(phase.new)])])
-        held[remembered_first[: min(most, len(rows) - 1)]] = True
+        held[remembered_first[: min(most, len(rows) - 1, max(2, math.ceil(len(rows) / 10)))]] = True
     return data.select(~held), data.select(held), most
 
 

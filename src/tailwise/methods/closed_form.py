@@ -54,6 +54,8 @@ class NearestClassMean(_ClosedForm):
         data = phase.data
         if phase.previous_method == self.name:
             old[: phase.known], data = phase.old_counts, phase.new
+        else:
+            phase.need_every_class("On another method's model, ncm")
         sums = network.head.weight.double() * torch.from_numpy(old)[:, None]
         sums.index_add_(0, torch.from_numpy(data.labels), network.encoder(torch.from_numpy(data.pixels())).double())
         return sums / torch.from_numpy(old + data.counts).clamp(min=1)[:, None]

@@ -29,7 +29,9 @@ class EEIL(Incremental):
     """Replay with distillation task by task, then a gentle second stage on balanced data."""
 
     name = "eeil"
-    balances = True
+
+    def is_balanced(self, later: bool) -> bool:
+        return later
 
     def objective(self, phase: Phase) -> Objective:
         return Distilling(1, penalty=partial(_by_task, phase.tasks))

@@ -63,11 +63,13 @@ class FOSTER(Incremental):
     name = "foster"
     heads = ("linear",)
     needs = "pixels"
-    balances = True
 
     boosting_beta: float = Field(0.98, ge=0, lt=1)
     boosting_beta_step: float = Field(0.005, ge=0)  # by which it falls in each later phase
     compression_beta: float = Field(0.97, ge=0, lt=1)
+
+    def is_balanced(self, later: bool) -> bool:
+        return later
 
     def stages(self, phase: Phase) -> Stages:
         network, data, previous = phase.network(), phase.data, phase.previous

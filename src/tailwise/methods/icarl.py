@@ -31,8 +31,7 @@ class ICaRL(Incremental):
             raise TailwiseError("The method icarl predicts from its exemplars, so it needs a memory.")
 
     def objective(self, phase: Phase) -> Objective:
-        if not phase.data.counts.all():
-            raise TailwiseError("The method icarl needs exemplars of every class, and this model kept none of some.")
+        phase.need_every_class("The method icarl")
         return Distilling(1, penalty=_binary)
 
     def fit_rule(self, network: Classifier, phase: Phase, remembered: ImageSet, embed: Embed) -> None:

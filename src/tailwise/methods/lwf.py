@@ -1,4 +1,7 @@
-"""Learning without Forgetting (Li and Hoiem), as in mmasana/FACIL."""
+"""Learning without Forgetting (Li and Hoiem), as in mmasana/FACIL without a memory: it never replays one.
+
+The softmax covers the old classes too if the task has one class, or brings images of old ones.
+"""
 
 from dataclasses import replace
 

@@ -1,7 +1,8 @@
 """Model adaptation and fusion with a dynamic residual classifier (Chen and Chang; chen-xw/DRC-CIL).
 
 It has the recipe's augmentation, and the second phase's teacher leaves out the old branch, which was never
-trained. `epochs` is the first phase's 200, of which adaptation takes 70 and fusion 130.
+trained. `epochs` is the first phase's 200, of which adaptation takes 70 and fusion 130. Adaptation's softmax
+covers the old classes too if the task has one class, or brings images of old ones.
 """
 
 import copy
@@ -50,7 +51,9 @@ class MAFDRC(Incremental):
     heads = ("branches",)
     needs = "resnet"
     mixes = False
-    balances = True
+
+    def is_balanced(self, later: bool) -> bool:
+        return later
 
     def stages(self, phase: Phase) -> Stages:
         network = phase.network()

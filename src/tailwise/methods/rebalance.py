@@ -27,7 +27,7 @@ def check(method: Method, settings: Settings) -> None:
     kind = settings.rebalance
     if kind != "none" and method.has_own_rule:
         raise TailwiseError(f"The method {method.name} fits its own predictions, so {kind} cannot rebalance them.")
-    if kind == "logit-adjust" and method.prior() == "uniform":
+    if kind == "logit-adjust" and method.is_balanced(later=True):
         raise TailwiseError(f"The method {method.name} corrects for the prior already; logit-adjust would do it twice.")
     if kind in _HEADS and settings.head not in _HEADS[kind]:
         raise TailwiseError(f"{kind} needs a linear head, not {settings.head!r}. Use --rebalance lws.")
@@ -49,10 +49,11 @@ def in_fours(data: Labelled, epoch: int, rng: np.random.Generator) -> np.ndarray
 
 def rebalanced(method: Method, phase: Phase) -> Stages:
     """The method's own stages, and then those of `settings.rebalance`."""
-    network = yield from method.stages(phase)
     kind, data, classes = phase.settings.rebalance, phase.data, len(phase.new.classes)
     if kind == "none":
-        return network
+        return (yield from method.stages(phase))
+    phase.need_every_class("Rebalancing")
+    network = yield from method.stages(phase)
     if kind == "crt":
         network = Classifier(network.architecture, classes, network.encoder.requires_grad_(False))
         yield Stage(network, data, OnScores(), phase.finishing(10 / 200, schedule="cosine"), sampler=balanced)
@@ -61,7 +62,7 @@ def rebalanced(method: Method, phase: Phase) -> Stages:
     network.rule = rule = Affine(classes)
     network.requires_grad_(False)
     if kind == "logit-adjust":
-        rule.shift.copy_(-phase.settings.tau * torch.from_numpy(data.counts.clip(1) / len(data)).log())
+        rule.shift.copy_(-phase.settings.tau * torch.from_numpy(data.counts / len(data)).log())
     elif kind == "tau-norm":
         rule.scale.copy_(network.head.weight.norm(dim=1).clamp(min=1e-12) ** -phase.settings.tau)
         rule.shift.copy_(-rule.scale * network.head.bias.cpu())

@@ -4,7 +4,6 @@ from tailwise.engine.stage import Objective, Stage
 from tailwise.losses import BalancedSoftmaxLoss
 from tailwise.methods.base import Method, Phase
 from tailwise.methods.objectives import Supervised
-from tailwise.networks.predictor import Prior
 
 
 class Naive(Method):
@@ -28,8 +27,8 @@ class Replay(Method):
 
     regularised_softmax: bool = False
 
-    def prior(self) -> Prior:
-        return "uniform" if self.regularised_softmax else "training"
+    def is_balanced(self, later: bool) -> bool:
+        return self.regularised_softmax
 
     def objective(self, phase: Phase) -> Objective:
         if self.regularised_softmax:

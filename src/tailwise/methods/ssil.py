@@ -1,6 +1,6 @@
 """Separated Softmax (Ahn et al.), as in hongjoon0805/SS-IL-Official.
 
-A task of one class would have no loss of its own, so its images then compete with the old classes too.
+A task of one class would have no loss of its own, so then one softmax covers all classes.
 """
 
 from dataclasses import replace
@@ -32,9 +32,7 @@ class Separated(Distilling):
         def loss(labels: Tensor) -> Tensor:
             is_old = labels[:, None] < self.known
             hidden = is_old != (torch.arange(logits.shape[1], device=labels.device) < self.known)
-            return F.cross_entropy(
-                logits.masked_fill(hidden & (is_old | self.separate), LEFT_OUT), labels, reduction="none"
-            )
+            return F.cross_entropy(logits.masked_fill(hidden & self.separate, LEFT_OUT), labels, reduction="none")
 
         return batch.mean(loss)
 

@@ -1,10 +1,8 @@
 """The whole way from decoded pixels to calibrated probabilities, which `predict` runs and `export` writes."""
 
-from typing import Literal
-
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 from torch import Tensor, nn
 
 from tailwise.errors import choose
@@ -12,20 +10,20 @@ from tailwise.networks.classifier import Classifier
 from tailwise.networks.encoders import Encoder
 from tailwise.settings import Options
 
-Prior = Literal["uniform", "training"]
-
 
 class Calibration(Options):
-    """`prior` is how common the network's own logits take each class to be."""
+    """`learnt_counts` are how common the network's logits take each class to be; without them, equally."""
 
     temperature: float = Field(1.0, gt=0)
-    prior: Prior = "uniform"
+    learnt_counts: tuple[NonNegativeInt, ...] = ()
 
     def shift(self, counts: np.ndarray, prior: str | None) -> Tensor:
         """What to add to the logits, once divided by the temperature, to assume `prior` in place of their own."""
-        wanted = self.prior if prior is None else choose("prior", prior, ["uniform", "training"])
-        sign = (wanted == "training") - (self.prior == "training")
-        return sign * torch.as_tensor(counts).clamp(min=1).log().float()
+        own = self.learnt_counts or np.ones_like(counts)
+        wanted = own
+        if prior is not None:
+            wanted = counts if choose("prior", prior, ["uniform", "training"]) == "training" else np.ones_like(counts)
+        return torch.from_numpy(np.log(np.maximum(wanted, 1) / np.maximum(own, 1))).float()
 
 
 class Predictor(nn.Module):

@@ -162,6 +162,8 @@ def _read(folder: Path) -> Trained:
         )
     manifest = _Manifest(**about)
     classes = tuple(entry.name for entry in manifest.classes)
+    if len(manifest.calibration.learnt_counts) not in (0, len(classes)):
+        raise ValueError("the calibration does not fit the classes")
     memory = safetensors.numpy.load(_verified(folder / manifest.memory))
     source = None
     if manifest.backbone and manifest.backbone_config:
