@@ -9,7 +9,7 @@ from hypothesis import settings
 import tailwise
 from tailwise.cli.main import main
 from tailwise.progress import log
-from tests.helpers import ON_CPU, QUICK, colours, write_folders
+from tests.helpers import ON_CPU, QUICK, colours, write_backbones, write_folders
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
@@ -36,20 +36,7 @@ def no_pages(request, monkeypatch):
 
 @pytest.fixture(scope="session")
 def backbones(tmp_path_factory):
-    """Folders of two tiny backbones with random weights, as each library publishes them."""
-    import timm
-    import transformers
-
-    root = tmp_path_factory.mktemp("backbones")
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 16, "patch_size": 8}
-    transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).save_pretrained(root / "transformers")
-    transformers.BitImageProcessor(size={"shortest_edge": 20}, crop_size=16).save_pretrained(root / "transformers")
-    about = {"input_size": (3, 32, 32), "crop_pct": 0.8}
-    timm.models._hub.save_for_hf(
-        timm.create_model("test_resnet", pretrained_cfg_overlay=about), root / "timm", safe_serialization=True
-    )
-    return {name: root / name for name in ("transformers", "timm")}
+    return write_backbones(tmp_path_factory.mktemp("backbones"))
 
 
 @pytest.fixture

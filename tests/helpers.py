@@ -70,6 +70,22 @@ def write_folders(root, images, labels):
     return root
 
 
+def write_backbones(root):
+    """Folders of two tiny backbones with random weights, as each library publishes them."""
+    import timm
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 16, "patch_size": 8}
+    transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).save_pretrained(root / "transformers")
+    transformers.BitImageProcessor(size={"shortest_edge": 20}, crop_size=16).save_pretrained(root / "transformers")
+    about = {"input_size": (3, 32, 32), "crop_pct": 0.8}
+    timm.models._hub.save_for_hf(
+        timm.create_model("test_resnet", pretrained_cfg_overlay=about), root / "timm", safe_serialization=True
+    )
+    return {name: root / name for name in ("transformers", "timm")}
+
+
 def examples(page):
     """The blocks of Python on a page of the docs."""
     text = (Path(__file__).parents[1] / "docs" / page).read_text(encoding="utf-8")

@@ -1,0 +1,55 @@
+"""Store examples of the current format for tests/test_compatibility.py: `python -m tests.stored.make`.
+
+Run it once for each new format. Never replace the archive of a format that has been released.
+"""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import torch
+
+import tailwise
+from tailwise.engine.checkpoint import Checkpoint
+from tailwise.store.folder import FORMAT
+from tests.helpers import ON_CPU, QUICK, colours, interrupted, write_backbones
+
+DATA, NEW, TEST = colours({"red": 6, "green": 3}), colours({"blue": 3}), colours({"red": 1, "blue": 1}, seed=1)
+UNFINISHED = QUICK | {"method": "gradient-reweighting", "augment": "curriculum"}
+
+
+def make_compressible(state):
+    """Repeat a few values through each large tensor, so that the archive is small."""
+    for value in state.values():
+        if value.numel() > 512:
+            value.copy_(value.flatten()[torch.arange(value.numel()) % 13].view(value.shape))
+
+
+def main():
+    with tempfile.TemporaryDirectory() as scratch, mock.patch("tailwise.report.write"):
+        root, backbones = Path(scratch) / "examples", write_backbones(Path(scratch))
+        frozen = ON_CPU | {"backbone": backbones["transformers"], "epochs": 2}
+        examples = {name: QUICK | {"method": name} for name in ("ride", "mafdrc", "podnet")}
+        examples["resnet32-conv"] = QUICK | {"recipe": "cifar-incremental", "method": "replay", "rebalance": "lws"}
+        examples["timm"] = ON_CPU | {"recipe": "finetune", "backbone": backbones["timm"], "epochs": 1}
+        examples |= {name: frozen | {"method": name} for name in ("ce", "icarl", "il2m", "lucir", "ncm", "ridge")}
+        expected = {}
+        for name, settings in examples.items():
+            model = tailwise.train(DATA, **settings).extend(NEW, test=TEST, **ON_CPU)
+            make_compressible(model._trained.network.state_dict())
+            model.save(root / name)
+            expected[name] = [dict(prediction.top) for prediction in model.predict(TEST[0], top_k=3)]
+        (root / "expected.json").write_text(json.dumps(expected))
+
+        with interrupted(after=1):
+            tailwise.train(DATA, root / "unfinished", **UNFINISHED)
+        checkpoint = Checkpoint.read(root / "unfinished" / "checkpoint.safetensors")
+        make_compressible(checkpoint.tensors)
+        checkpoint.save(0, checkpoint.state(0), checkpoint.history.pop())
+        shutil.make_archive(str(Path(__file__).with_name(f"format-{FORMAT}")), "xztar", root)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""What users stored with any release opens in this one."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import tailwise
+from tailwise import report
+from tailwise.store.folder import FORMAT
+from tests.helpers import ON_CPU, colours
+from tests.stored.make import DATA, TEST, UNFINISHED
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def stored(request, tmp_path):
+    with tarfile.open(Path(__file__).parent / "stored" / f"format-{request.param}.tar.xz") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(tmp_path / "stored")
+    return tmp_path / "stored"
+
+
+def test_models_predict_as_they_did_and_extend(stored):
+    for name, expected in json.loads((stored / "expected.json").read_text()).items():
+        model = tailwise.load(stored / name, **ON_CPU)
+        answers = [dict(prediction.top) for prediction in model.predict(TEST[0], top_k=3)]
+        assert answers == [pytest.approx(top, abs=1e-3) for top in expected], name
+        assert model.extend(colours({"pink": 2}), epochs=1, **ON_CPU).classes == ["green", "red", "blue", "pink"]
+
+
+@pytest.mark.pages
+def test_records_still_make_a_page(stored):
+    assert "Before and after extending" in report.write(stored / "ride").read_text(encoding="utf-8")
+
+
+def test_a_checkpoint_resumes(stored, caplog):
+    caplog.set_level("INFO", "tailwise")
+    assert len(tailwise.train(DATA, stored / "unfinished", resume=True, **UNFINISHED).history) == 2
+    assert "Resuming after epoch 1" in caplog.text
