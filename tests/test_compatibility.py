@@ -25,7 +25,7 @@ def test_models_predict_as_they_did_and_extend(stored):
     for name, expected in json.loads((stored / "expected.json").read_text()).items():
         model = tailwise.load(stored / name, **ON_CPU)
         answers = [dict(prediction.top) for prediction in model.predict(TEST[0], top_k=3)]
-        assert answers == [pytest.approx(top, abs=1e-3) for top in expected], name
+        assert answers == [pytest.approx(top, rel=1e-3) for top in expected], name
         assert model.extend(colours({"pink": 2}), epochs=1, **ON_CPU).classes == ["green", "red", "blue", "pink"]
 
 
