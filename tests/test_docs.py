@@ -1,4 +1,7 @@
+import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -22,6 +25,15 @@ def test_the_python_examples_run_and_the_model_outlives_its_method():
             register(type("Twin", (scope["LabelAware"],), {"name": "ce", "__module__": "example"}))
     assert scope["mine"].settings["smoothing"] == 0.2
     assert scope["mine"].extend(colours({"red": 3})).settings["method"] == "gradient-reweighting"
+
+
+def test_an_installed_package_offers_its_method_on_the_command_line(tmp_path):
+    (tmp_path / "mine.py").write_text("import torch\n" + examples("own-loop.md")[-1].partition("mine = ")[0])
+    (tmp_path / "mine-1.dist-info").mkdir()
+    (tmp_path / "mine-1.dist-info" / "METADATA").write_text("Name: mine\nVersion: 1\n")
+    (tmp_path / "mine-1.dist-info" / "entry_points.txt").write_text("[tailwise.methods]\nmine = mine\n")
+    listed = subprocess.check_output([sys.executable, "-m", "tailwise", "list", "--json"], cwd=tmp_path)
+    assert "label-aware" in json.loads(listed)["methods"]
 
 
 def test_every_method_and_setting_is_described():

@@ -62,8 +62,8 @@ def test_an_endless_supply_of_images_is_answered_as_it_comes(saved):
 
 @pytest.mark.parametrize("kind", ["frozen", "scratch"])
 def test_onnxruntime_fed_as_documented_agrees_with_predict(kind, frozen, cli, rng, tmp_path):
-    settings = frozen if kind == "frozen" else QUICK | {"no_crop": True, "method": "ldam"}
-    tailwise.train(DATA, tmp_path / "model", **settings)
+    settings = frozen | {"method": "il2m"} if kind == "frozen" else QUICK | {"no_crop": True, "method": "icarl"}
+    tailwise.train(DATA, **settings).extend(colours({"pink": 20}), tmp_path / "model", **ON_CPU)
     model, out = tailwise.load(tmp_path / "model", **ON_CPU), tmp_path / "model.onnx"
     assert cli("export", tmp_path / "model", "--out", out, "--prior", "training").status == 0
     paths = [tmp_path / f"{number}.jpg" for number in range(3)]
