@@ -76,7 +76,7 @@ def test_a_model_without_a_memory_extends_with_a_warning(caplog):
 def test_a_cosine_head_is_extended_by_a_method_that_suits_it():
     model = tailwise.train(colours({"red": 5, "green": 4}), method="ldam-drw", **QUICK)
     assert model.extend(NEW).settings["method"] == "balanced-softmax"
-    with pytest.raises(TailwiseError, match="needs a linear head"):
+    with pytest.raises(TailwiseError, match="needs the head 'linear'"):
         model.extend(NEW, method="gradient-reweighting")
 
 

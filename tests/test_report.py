@@ -35,11 +35,11 @@ class Page(HTMLParser):
         self.texts.append(text.strip())
 
 
-def test_a_runs_page(cli, tmp_path):
+def test_a_runs_page(cli, frozen, tmp_path):
     images, labels = colours({"red": 20, "green": 12, "blue": 1})
     labels = [NAMES[label] for label in labels]
     test = images[[0, 1, 20]], [labels[0], labels[20], labels[20]]  # the second is mislabelled
-    model = tailwise.train((images, labels), tmp_path, test=test, **QUICK | {"epochs": 12, "augment": "curriculum"})
+    model = tailwise.train((images, labels), tmp_path, test=test, **frozen)
     page = Page(tmp_path)
     assert set(NAMES.values()) <= set(page.texts)
     assert "script" not in page.tags
@@ -48,13 +48,18 @@ def test_a_runs_page(cli, tmp_path):
     assert f"Not scored, for lack of test images: {NAMES['blue']}." in page.texts
     (thumbnail,) = (Image.open(io.BytesIO(content)) for kind, content in page.images if kind == "jpeg")
     np.testing.assert_allclose(np.mean(thumbnail, (0, 1)), images[1].mean((0, 1)), atol=5)
-    level_map = ElementTree.fromstring(page.images[-1][1])
-    assert {NAMES["green"], NAMES["blue"]} <= set(level_map.itertext())
 
     written = (tmp_path / "report.html").read_bytes()
     (tmp_path / "report.html").unlink()
     assert cli("report", tmp_path).status == 0
     assert (tmp_path / "report.html").read_bytes() == written
+
+
+def test_names_stay_text_in_the_level_map(tmp_path):
+    images, labels = colours(dict.fromkeys(NAMES, 2))
+    tailwise.train((images, [NAMES[label] for label in labels]), tmp_path, augment="curriculum", **QUICK)
+    level_map = ElementTree.fromstring(Page(tmp_path).images[-1][1])
+    assert {NAMES["green"], NAMES["blue"]} <= set(level_map.itertext())
 
 
 def test_a_streams_page(frozen, tmp_path):
