@@ -1,7 +1,10 @@
 """Tiny data that a network learns in a few steps, and ways to stop and compare runs."""
 
 import contextlib
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -119,3 +122,12 @@ def interrupted(after):
 
     with mock.patch.object(Checkpoint, "save", save_or_stop), pytest.raises(KeyboardInterrupt):
         yield
+
+
+def torchrun(module, *arguments):
+    """Run `module` as two ranks on this machine's loopback interface."""
+    command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    command += ["--nproc-per-node=2", "-m", module, *map(str, arguments)]
+    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
+    root = Path(__file__).parents[1]
+    return subprocess.run(command, cwd=root, env=os.environ | loopback, capture_output=True, text=True, timeout=280)

@@ -11,6 +11,15 @@ log = logging.getLogger("tailwise")
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
+def silence() -> None:
+    """Leave all but errors to another process."""
+    log.setLevel(logging.ERROR)
+
+
+def is_silent() -> bool:
+    return not log.isEnabledFor(logging.WARNING)
+
+
 @contextmanager
 def bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[float], None]]:
     """Show a bar with the time left, and yield the function that advances it."""
@@ -24,7 +33,7 @@ def bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[float], Non
         transient=True,
         redirect_stdout=False,
         speed_estimate_period=600,
-        disable=not (console.is_terminal or console.is_jupyter),
+        disable=is_silent() or not (console.is_terminal or console.is_jupyter),
     ) as progress:
         task = progress.add_task(title, total=total, completed=done)
         yield lambda amount: progress.advance(task, amount)

@@ -14,7 +14,7 @@ from tailwise.data.read import for_scoring, read_splits
 from tailwise.errors import TailwiseError, some, unknown
 from tailwise.memory import quota
 from tailwise.progress import log
-from tailwise.settings import Framing, Settings
+from tailwise.settings import Framing, Reading, Settings
 
 _NOT_CLASSES = ("not sure", "unsure", "skip", "other", "unknown", "unlabelled", "unlabeled", "n/a", "nan", "?")
 
@@ -53,9 +53,16 @@ def read(data: Any, test: Any, settings: Settings, known: Sequence[str] = ()) ->
 
     `known` are the classes of the model being extended.
     """
-    splits = read_splits(data, settings)
-    if test is not None:
-        splits["test"] = for_scoring(test, settings)
+    return cut(read_whole(data, test, settings), settings, known)
+
+
+def read_whole(data: Any, test: Any, reading: Reading) -> dict[str, Listing]:
+    return read_splits(data, reading) | ({} if test is None else {"test": for_scoring(test, reading)})
+
+
+def cut(whole: Mapping[str, Listing], settings: Settings, known: Sequence[str] = ()) -> dict[str, Listing]:
+    """The part of the data that a run with `settings` takes."""
+    splits = dict(whole)
     listing = splits.pop("train", None) or splits.pop("all", None)
     if listing is None:
         raise TailwiseError(f"The data has no training split, only: {', '.join(splits)}.")

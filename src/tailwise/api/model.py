@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tailwise import report
+from tailwise import ranks, report
 from tailwise.api import inputs, plan, predictions
 from tailwise.api.export import export
 from tailwise.api.intake import Intake
@@ -109,12 +109,14 @@ class Model:
 
         This model stays as it is. Its saved settings apply, unless `recipe` or `settings` say otherwise.
         """
+        ranks.join()
         resolved = plan.for_extending(self._trained, recipe, settings)
         if out is not None and Path(out).expanduser().resolve() == self._path:
             raise TailwiseError(f"Extending never changes the source model. Choose another folder than {out}.")
         destination = Destination.claim(out, resume=resume, overwrite=overwrite)
         known = self._trained.classes
-        prepared = inputs.load(inputs.read(data, test, resolved.settings, known), resolved, known)
+        with ranks.in_turn():
+            prepared = inputs.load(inputs.read(data, test, resolved.settings, known), resolved, known)
         return _learnt(resolved, prepared, self._trained, destination)
 
     def save(self, out: Folder, *, overwrite: bool = False) -> None:
@@ -127,7 +129,7 @@ class Model:
 def _learnt(resolved: plan.Plan, prepared: inputs.Inputs, parent: Trained | None, destination: Destination) -> Model:
     trained = run_phase(resolved, prepared, parent, destination)
     if destination.path is not None:
-        report.write(destination.path)
+        ranks.once(report.write, destination.path)
     return Model(trained, resolved.settings, destination.path)
 
 
@@ -146,11 +148,14 @@ def train(
     With `out`, every epoch is checkpointed there and the model is saved there. `settings` beat the recipe;
     docs/settings.md lists them.
     """
+    ranks.join()
     resolved = plan.for_training(recipe, settings)
     destination = Destination.claim(out, resume=resume, overwrite=overwrite)
-    listings = inputs.read(data, test, resolved.settings)
-    resolved = resolved.with_backbone()
-    return _learnt(resolved, inputs.load(listings, resolved), None, destination)
+    with ranks.in_turn():
+        listings = inputs.read(data, test, resolved.settings)
+        resolved = resolved.with_backbone()
+        prepared = inputs.load(listings, resolved)
+    return _learnt(resolved, prepared, None, destination)
 
 
 def load(path: Folder, *, device: str = "auto", precision: str = "auto") -> Model:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from tailwise import ranks
 from tailwise.api import scoring, tensorboard
 from tailwise.api.inputs import Inputs, Scored
 from tailwise.api.plan import Plan
@@ -20,6 +21,7 @@ from tailwise.engine.loop import Loop
 from tailwise.errors import TailwiseError
 from tailwise.methods.base import Phase
 from tailwise.methods.rebalance import rebalanced
+from tailwise.metrics.analyses import weight_norms
 from tailwise.networks.classifier import Classifier
 from tailwise.networks.predictor import Calibration
 from tailwise.progress import log
@@ -54,7 +56,7 @@ def run_phase(plan: Plan, inputs: Inputs, parent: Trained | None, destination: D
         log.info("Again, now with the validation images too.")
     trained = _learn(plan, phase, final.scored, parent, checkpoint, trial)
     if destination.path is not None:
-        folder.write(trained, destination.path)
+        ranks.once(folder.write, trained, destination.path)
     return trained
 
 
@@ -74,16 +76,16 @@ def _learn(
     exemplars = f" and {len(phase.memory):,} exemplars" if len(phase.memory) else ""
     log.info(
         f"Training {plan.method.name} on {len(phase.new):,} images{exemplars} of {len(classes):,} classes "
-        f"({plan.hardware.device}, {plan.hardware.precision})."
+        f"({plan.hardware.device}, {plan.hardware.precision}{f', {ranks.count()} ranks' * (ranks.count() > 1)})."
     )
     seed = (plan.settings.seed, number)
-    board = checkpoint.path.parent if checkpoint.path and plan.settings.tensorboard else None
+    board = checkpoint.path.parent if checkpoint.path and plan.settings.tensorboard and ranks.writes() else None
     with tensorboard.logger(board, len(checkpoint.history)) as record:
         loop = Loop(plan.hardware, seed, checkpoint, _curriculum(plan.settings, levels), scorer, record)
         network = loop.run(rebalanced(plan.method, phase))
 
     def embed(images: ImageSet) -> Tensor:
-        return features(network, Feed(images, plan.hardware.device), plan.hardware)
+        return ranks.agreed(features(network, Feed(images, plan.hardware.device), plan.hardware))
 
     plan.hardware.place(network)
     remembered = plan.method.remember(phase, embed, np.random.default_rng(seed))
@@ -97,6 +99,10 @@ def _learn(
         _metrics(plan, phase, scorer, network, checkpoint), checkpoint.history, scorer.mistakes(network, temperature)
     )
     records.metrics["class_counts"] = dict(zip(classes, counts.tolist(), strict=True))
+    records.metrics["stored_bytes"] = {
+        "network": sum(value.nbytes for value in network.state_dict().values()),
+        "memory": len(remembered) * remembered.image_bytes,
+    }
     return Trained(
         plan.extractor,
         network,
@@ -118,6 +124,8 @@ def _metrics(plan: Plan, phase: Phase, scorer: Scorer, network: Classifier, chec
         "best_test_epoch": scoring.best_test_epoch(checkpoint.history),
         "extension": phase.previous
         and scoring.extension(scorer(phase.previous), scores, classes[:known], classes[known:]),
+        "weight_norms": dict(zip(classes, weight_norms(network.head.weight), strict=True)),
+        "feature_alignment": scorer.alignment(network),
     }
     about = {
         "training_images": len(phase.new),
@@ -130,9 +138,9 @@ def _metrics(plan: Plan, phase: Phase, scorer: Scorer, network: Classifier, chec
 
 
 def _with_trial(records: Records, trial: Records) -> Records:
-    """Add the validation scores. Without a test split, the mistakes and the extension are the trial's as well."""
+    """Add the validation scores. Without a test split, all that needs images to score is the trial's."""
     tested = "test" in records.metrics
-    taken = trial.metrics.keys() & ({"validation"} if tested else {"validation", "extension"})
+    taken = trial.metrics.keys() & ({"validation"} if tested else {"validation", "extension", "feature_alignment"})
     metrics = {name: trial.metrics[name] for name in taken}
     history = [earlier | record for record, earlier in zip(records.history, trial.history, strict=True)]
     return Records(

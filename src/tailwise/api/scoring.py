@@ -16,6 +16,7 @@ from tailwise.data.decode import blocks
 from tailwise.engine import inference
 from tailwise.engine.feed import Feed
 from tailwise.engine.hardware import Hardware
+from tailwise.metrics.analyses import alignment
 from tailwise.metrics.calibration import fit_temperature
 from tailwise.metrics.scores import Scores, accuracy_on, main_split, score
 from tailwise.networks.classifier import Classifier
@@ -58,6 +59,14 @@ class Scorer:
         logits = torch.cat(list(self._logits(network, map(feed.take, feed.chunks(rows))))).cpu()
         shift = calibration.shift(feed.data.counts, "training")  # to the validation images' own prior
         return fit_temperature(logits, torch.from_numpy(feed.data.labels[rows]), shift)
+
+    def alignment(self, network: Classifier) -> dict[str, float | None]:
+        """Each class's feature alignment on the main split."""
+        if (split := main_split(self._feeds)) is None:
+            return {}
+        feed = self._feeds[split]
+        batches = inference.in_batches(network.eval().encoder, feed, self._hardware)
+        return dict(zip(self._classes, alignment(batches, feed.data.labels, len(self._classes)), strict=True))
 
     def mistakes(self, network: Classifier, temperature: float) -> list[dict[str, Any]]:
         """The most confident ones on the main split, each with a JPEG thumbnail in base64."""

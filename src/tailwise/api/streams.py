@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from tailwise import files, report
+from tailwise import files, ranks, report
 from tailwise.api import inputs, plan
 from tailwise.api.model import Folder
 from tailwise.api.phase import run_phase
@@ -36,14 +36,16 @@ def stream(
     metrics.json, and each phase's model in a folder of its own.
     """
     order = choose("order", order, ["ordered", "shuffled"])
+    ranks.join()
     resolved = plan.for_training(recipe, settings)
     root = Destination.claim(out, resume=resume, overwrite=overwrite).path
     if root is not None and (root / folder.MANIFEST).exists():
         raise TailwiseError(f"{root} holds a model. A stream needs a folder of its own.")
-    listings = inputs.read(data, test, resolved.settings)
-    cuts.task_sizes(len(listings["train"].classes), tasks, base)
-    resolved = resolved.with_backbone()
-    prepared = inputs.load(listings, resolved)
+    with ranks.in_turn():
+        listings = inputs.read(data, test, resolved.settings)
+        cuts.task_sizes(len(listings["train"].classes), tasks, base)
+        resolved = resolved.with_backbone()
+        prepared = inputs.load(listings, resolved)
     split = main_split(prepared.scored)
     if split is None:
         raise TailwiseError("A stream needs images to score: a test split, --test or --validation.")
@@ -51,7 +53,7 @@ def stream(
     if not len(prepared.scored[split].images.with_classes(arrivals[0])):
         raise TailwiseError(f"The {split} split has no image of the first task's classes.")
     if root is not None and overwrite and not resume:
-        _clear(root)
+        ranks.once(_clear, root)
 
     trained, records = None, []
     for number, classes in enumerate(arrivals, 1):
@@ -66,10 +68,10 @@ def stream(
     for phase, record in zip(metrics["phases"], records, strict=True):
         phase |= {key: record[key] for key in ("training_images", "epoch_seconds")}
     metrics |= {"scored_on": split, "protocol": {"tasks": tasks, "base": base, "order": order}}
-    metrics |= {key: records[-1][key] for key in ("class_counts", "hardware", "versions", "settings")}
+    metrics |= {key: records[-1][key] for key in ("class_counts", "stored_bytes", "hardware", "versions", "settings")}
     if root is not None:
-        files.write(root / METRICS, as_json(metrics))
-        report.write(root)
+        ranks.once(files.write, root / METRICS, as_json(metrics))
+        ranks.once(report.write, root)
     return metrics
 
 

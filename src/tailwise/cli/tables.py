@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from tailwise.errors import some
+from tailwise.progress import is_silent
 
 if TYPE_CHECKING:
     from tailwise.api.demo import Tour
@@ -19,7 +20,8 @@ _WEAKEST = 10
 
 
 def _say(content: object = "") -> None:
-    Console(markup=False, highlight=False, emoji=False).print(content, soft_wrap=isinstance(content, str))
+    console = Console(markup=False, highlight=False, emoji=False, quiet=is_silent())
+    console.print(content, soft_wrap=isinstance(content, str))
 
 
 def _percent(value: float | None) -> str:

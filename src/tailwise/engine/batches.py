@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tailwise import ranks
 from tailwise.augment import mixing
 from tailwise.augment.curriculum import Curriculum
 from tailwise.augment.pipeline import augment
@@ -15,10 +16,19 @@ from tailwise.engine.stage import Batch, Stage
 from tailwise.transfer import send
 
 
+def dealt(order: np.ndarray, batch_size: int) -> np.ndarray:
+    """This rank's part of each batch. None has a lone image, whose 1×1 maps BatchNorm could not take."""
+    if len(order) % batch_size == 1:
+        order = np.append(order, order[0])
+    return np.concatenate([ranks.share(rows, 2) for rows in np.split(order, range(batch_size, len(order), batch_size))])
+
+
 def batches(
     stage: Stage, feed: Feed, order: np.ndarray, curriculum: Curriculum | None, epoch: int, rng: np.random.Generator
 ) -> Iterator[Batch]:
-    data, settings, size = feed.data, stage.settings, stage.settings.batch_size
+    """`order` is this rank's, from `dealt`."""
+    data, settings, rng = feed.data, stage.settings, ranks.own(rng)
+    size = len(dealt(np.arange(settings.batch_size), settings.batch_size))
 
     def augmented(rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
         labels = data.labels[rows]

@@ -10,7 +10,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from tailwise import files
+from tailwise import files, ranks
 from tailwise.errors import TailwiseError
 
 FORMAT = 1
@@ -54,7 +54,7 @@ class Checkpoint:
 
     def save(self, stage: int, state: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
         self.history.append({"stage": stage, **record})
-        if self.path is not None:
+        if self.path is not None and ranks.writes():
             self.tensors |= {f"{stage}/{name}": value for name, value in on_host(state).items()}
             about = {"format": str(FORMAT), "run": json.dumps(self.run), "history": json.dumps(self.history)}
             files.write(self.path, safetensors.torch.save(self.tensors, about))

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tailwise import ranks
 from tailwise.augment.curriculum import Curriculum
 from tailwise.augment.pipeline import augment
-from tailwise.engine.batches import batches
+from tailwise.engine.batches import batches, dealt
 from tailwise.engine.feed import Feed
 from tailwise.engine.hardware import Hardware
 from tailwise.engine.inference import recognised
@@ -28,10 +29,15 @@ class Epochs:
         if self.curriculum is None or self.stage.settings.curriculum == "fixed":
             return
 
-        def predict(rows: np.ndarray, strength: int) -> np.ndarray:
+        own = ranks.own(rng)
+
+        def predict_part(rows: np.ndarray, strength: int) -> np.ndarray:
             chunks = map(self.feed.take, self.feed.chunks(rows))
-            augmented = (augment(images, strength, self.stage.settings, rng) for images in chunks)
+            augmented = (augment(images, strength, self.stage.settings, own) for images in chunks)
             return recognised(self.stage.network, augmented, self.hardware)
+
+        def predict(rows: np.ndarray, strength: int) -> np.ndarray:
+            return ranks.spread(lambda part: predict_part(part, strength), rows)
 
         self.curriculum.update(self.stage.data.labels, predict, rng)
 
@@ -43,10 +49,9 @@ class Epochs:
         self.step.objective.start_epoch(epoch)
         self.step.learning_rate.fill_(learning_rate(self.stage.settings, epoch))
         self.step.loss_sum.zero_()
-        order = self.stage.sampler(self.stage.data, epoch, rng)
-        if len(order) % self.stage.settings.batch_size == 1:  # BatchNorm cannot take one image's 1×1 maps
-            order = np.append(order, order[0])
+        order = dealt(self.stage.sampler(self.stage.data, epoch, rng), self.stage.settings.batch_size)
         for batch in batches(self.stage, self.feed, order, self.curriculum, epoch, rng):
             self._take_step(batch)
             advance(len(batch.labels) / len(order))
+        self.step.agree()
         return float(self.step.loss_sum) / len(order)

@@ -10,6 +10,7 @@ from typing import Any, Self
 import torch
 from torch import nn
 
+from tailwise import ranks
 from tailwise.errors import TailwiseError
 from tailwise.settings import Runtime
 
@@ -28,7 +29,8 @@ class Hardware:
         if runtime.precision == "bf16" and not has_bf16:
             raise TailwiseError(f"The device {device} has no bf16 arithmetic. Use the precision 'float32'.")
         precision = "bf16" if has_bf16 and runtime.precision != "float32" else "float32"
-        return cls(device, precision, runtime.compile, runtime.cuda_graphs and device.type == "cuda")
+        graphs = (runtime.cuda_graphs or runtime.compile) and device.type == "cuda" and ranks.count() == 1
+        return cls(device, precision, runtime.compile, graphs)
 
     def place(self, module: nn.Module) -> None:
         module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -63,6 +65,7 @@ class Hardware:
             "name": torch.cuda.get_device_name(self.device) if on_cuda else torch.cpu.get_capabilities()["cpu_name"],
             "threads": torch.get_num_threads(),
             "precision": self.precision,
+            "ranks": ranks.count(),
         }
 
 
@@ -71,7 +74,7 @@ def _device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cuda" and torch.cuda.is_available():
-        name = f"cuda:{torch.cuda.current_device()}"
+        name = f"cuda:{ranks.local_rank() or torch.cuda.current_device()}"
     present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
     present += ["mps"] * torch.backends.mps.is_available()
     if name not in present:

@@ -8,6 +8,7 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tailwise import ranks
 from tailwise.data.imageset import ImageSet
 from tailwise.engine.samplers import Sampler, shuffled
 from tailwise.networks.classifier import Classifier
@@ -32,7 +33,7 @@ class Batch(NamedTuple):
             if class_weights is None:
                 return losses.mean()
             weights = class_weights[labels]
-            return (losses * weights).sum() / (len(labels) if self.plain_mean else weights.sum())
+            return (losses * weights).sum() / (len(labels) if self.plain_mean else ranks.mean(weights.sum()))
 
         if self.partners is None or self.share is None:
             return term(self.labels, None)
@@ -55,6 +56,9 @@ class Objective(nn.Module):
     On CUDA, `forward` is recorded once and replayed. So it must not read a tensor's value on the host,
     and whatever changes during a stage must live in a buffer and change in place. The exception is `mode`,
     which `start_epoch` may change and `forward` may branch on.
+
+    Under torchrun, a batch is one rank's equal part of the whole, and the ranks' gradients are averaged. Take
+    any other sum over the batch through `ranks.mean`.
     """
 
     mode: Hashable = None

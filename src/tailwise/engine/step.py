@@ -5,9 +5,23 @@ from collections.abc import Hashable
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
+from tailwise import ranks
 from tailwise.engine.hardware import Hardware
 from tailwise.engine.stage import Batch, Stage
+
+
+class _Loss(nn.Module):
+    """All that learns, behind the one call that DistributedDataParallel needs."""
+
+    def __init__(self, stage: Stage, compiled: bool) -> None:
+        super().__init__()
+        self.network, self.objective, self._stage = stage.network, stage.objective, stage
+        self._forward = torch.compile(self.objective.forward) if compiled else self.objective.forward
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self._forward(self.network, batch, self._stage.teacher)
 
 
 class Step(nn.Module):
@@ -19,7 +33,7 @@ class Step(nn.Module):
         hardware.place(self)
         if stage.teacher is not None:
             hardware.place(stage.teacher.eval().requires_grad_(False))
-        self._stage, self._hardware = stage, hardware
+        self._hardware = hardware
         self.loss_sum = torch.zeros((), device=hardware.device)
         self.learning_rate = torch.zeros((), device=hardware.device)
 
@@ -40,17 +54,27 @@ class Step(nn.Module):
         for name, parameter in parameters.items():
             buffer = self._optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
             self.momentum.register_buffer(name.replace(".", "-"), buffer)
-        self._loss = torch.compile(self.objective.forward) if hardware.compile else self.objective.forward
+        loss: nn.Module = _Loss(stage, hardware.compile)
+        if ranks.count() > 1:  # a static graph may leave out parameters, as some pretrained backbones do
+            loss = DistributedDataParallel(loss, static_graph=True)
+        self._loss = loss.__call__  # not the module itself, which would enter the state a second time
 
     def forward(self, batch: Batch) -> None:
         self._optimiser.zero_grad()
         with self._hardware.autocast():
-            loss = self._loss(self.network, batch, self._stage.teacher)
+            loss = self._loss(batch)
         loss.backward()
         self._optimiser.step()
         for view, values in self._fixed:
             view.copy_(values)
         self.loss_sum.add_(loss.detach(), alpha=len(batch.labels))
+
+    def agree(self) -> None:
+        """End an epoch with the same state on every rank: the mean loss, and the first rank's BatchNorm statistics."""
+        if ranks.count() > 1:
+            self.loss_sum.copy_(ranks.mean(self.loss_sum))
+            for buffer in (*self.network.buffers(), *self.objective.buffers()):
+                buffer.copy_(ranks.agreed(buffer))
 
     def is_finite(self) -> bool:
         """Whether the loss and the whole state are finite. This waits for the device."""

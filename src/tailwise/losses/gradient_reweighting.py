@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from tailwise import ranks
 from tailwise.errors import TailwiseError, choose
 from tailwise.losses.counts import LEFT_OUT, as_counts, log_prior
 from tailwise.losses.distillation import Distillation
@@ -20,7 +21,8 @@ from tailwise.losses.distillation import Distillation
 class GradientReweighter(nn.Module):
     """A loss whose backward pass gives a linear head rebalanced gradients, and the backbone ordinary ones.
 
-    Make one for each phase of training. Old classes come first in the head.
+    Make one for each phase of training. Old classes come first in the head. Under `torch.distributed`, it
+    takes its norms over the batches of all ranks, so all must call it in step, with batches of one size.
 
     Args:
         counts: Images of each class in this phase's data, exemplars included.
@@ -102,16 +104,16 @@ class GradientReweighter(nn.Module):
 
             # The last column stands for the bias: it is reweighted with its row but left out of every norm.
             inputs = F.pad(features.detach(), (0, 1), value=1)
-            gradient = ((log_p.detach().exp() - targets) / len(logits)).T @ inputs
+            gradient = ranks.mean(((log_p.detach().exp() - targets) / len(logits)).T @ inputs)
             gradient = gradient * self._ratios(gradient[:, :-1].norm(dim=1))[:, None]
 
             if self.distillation is not None:
                 if teacher_logits is None or teacher_logits.shape[1] != self.known:
                     raise TailwiseError(f"Pass the teacher's logits for the {self.known} old classes.")
                 extra, error, differs = self.distillation(logits[:, : self.known], teacher_logits.detach().float())
-                loss, distilled = loss + extra, error.T @ inputs
+                loss, distilled = loss + extra, ranks.mean(error.T @ inputs)
                 if self.loss_balance:
-                    size = distilled[:, :-1].norm()
+                    size, differs = distilled[:, :-1].norm(), ranks.mean(differs.float()) > 0
                     distilled *= torch.where(differs & (size >= 1e-12), gradient[:, :-1].norm() / size, 0)
                 gradient[: self.known] += distilled
 

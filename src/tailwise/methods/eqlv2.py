@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tailwise import ranks
 from tailwise.engine.stage import Batch, Objective, Stage
 from tailwise.methods.base import Method, Phase
 from tailwise.networks.classifier import Classifier
@@ -25,8 +26,8 @@ class Equalising(Objective):
         against = (12 * (ratio - 0.8)).sigmoid()
         weights = targets * (1 + 4 * (1 - against)) + (1 - targets) * against
         gradients = weights * (logits.detach().sigmoid() - targets).abs()
-        self.positive += (gradients * targets).sum(0)
-        self.negative += (gradients * (1 - targets)).sum(0)
+        self.positive += ranks.mean((gradients * targets).sum(0))
+        self.negative += ranks.mean((gradients * (1 - targets)).sum(0))
         return F.binary_cross_entropy_with_logits(logits, targets, weights, reduction="sum") / len(logits)
 
 

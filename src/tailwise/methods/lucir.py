@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
+from tailwise import ranks
 from tailwise.engine.stage import Batch, Objective, Stage
 from tailwise.methods.base import Incremental, Phase
 from tailwise.networks.classifier import Classifier, in_float32
@@ -29,7 +30,7 @@ class LessForget(Objective):
             cosines, is_old = network.head.similarities(features), batch.labels < self.known
             hardest = cosines[:, self.known :].topk(rivals).values
             ranking = (0.5 - cosines.gather(1, batch.labels[:, None]) + hardest).relu().mean(1)
-            return loss + (ranking * is_old).sum() / is_old.sum().clamp(min=1)
+            return loss + (ranking * is_old).sum() / ranks.mean(is_old.float().sum()).clamp(min=1 / ranks.count())
 
 
 class LUCIR(Incremental):

@@ -13,6 +13,7 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
+from tailwise import ranks
 from tailwise.engine.stage import Batch, Objective, Stage, Stages
 from tailwise.losses.counts import as_counts, log_prior
 from tailwise.losses.distillation import soft_targets
@@ -34,7 +35,7 @@ class Fusion(Objective):
         (features, logits), known, is_old = network(batch.images), self.known, batch.labels < self.known
         with in_float32():
             old, new = (F.cross_entropy(z, batch.labels, reduction="none") for z in network.head.each(features))
-        branches = ((old * is_old).sum() + new.sum()) / (is_old.sum() + len(new))
+        branches = ((old * is_old).sum() + new.sum()) / (ranks.mean(is_old.float().sum()) + len(new))
         adjusted = logits + self.offset
         loss = 0.8 * batch.cross_entropy(adjusted) + 0.2 * branches
         loss = loss + 4 * soft_targets(adjusted[:, :known], teacher(batch.images).logits)

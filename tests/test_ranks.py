@@ -1,0 +1,37 @@
+"""Two ranks on the CPU, under torchrun."""
+
+import numpy as np
+import pytest
+import torch
+
+import tailwise
+from tailwise import ranks
+from tests import on_ranks
+from tests.helpers import assert_same_model, torchrun
+
+
+def test_two_ranks_learn_as_one_process_does_agree_on_everything_and_resume_after_a_kill(backbones, tmp_path):
+    killed = torchrun("tests.on_ranks", tmp_path, backbones["transformers"])
+    assert "SIGKILL" in killed.stderr and (tmp_path / "killed/phase-02/checkpoint.safetensors").exists(), killed.stderr
+
+    first, second = (torch.load(tmp_path / f"rank-{rank}.pt") for rank in (0, 1))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    alone = on_ranks.without_chance_or_batch_norm()
+    alone["eqlv2"]["objectives"] /= 2  # only the ratio of its totals counts, and the ranks keep means
+    torch.testing.assert_close(first["exact"], alone, rtol=1e-4, atol=1e-5)
+
+    resumed = torchrun("tests.on_ranks", tmp_path)
+    assert resumed.returncode == 0, resumed.stderr
+    models = [tailwise.load(tmp_path / name / "phase-02") for name in ("killed", "unbroken")]
+    assert_same_model(*models)
+    assert models[0].metrics["hardware"]["ranks"] == 2
+
+
+@pytest.mark.parametrize(("count", "rows"), [(2, 7), (3, 1), (4, 16)])
+def test_shares_are_equal_and_cover_every_row(count, rows, monkeypatch):
+    monkeypatch.setattr(ranks, "count", lambda: count)
+    shares = []
+    for rank in range(count):
+        monkeypatch.setattr(ranks, "rank", lambda rank=rank: rank)
+        shares.append(ranks.share(np.arange(rows), 2))
+    assert np.stack(shares).ravel()[:rows].tolist() == list(range(rows)) and len(shares[0]) >= 2
