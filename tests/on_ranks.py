@@ -87,9 +87,16 @@ def first_launch(folder, backbone):
     stream(folder / "killed", die_after=4)
 
 
+def second_launch(folder):
+    stream(folder / "killed")
+    with mock.patch("tailwise.api.train", wraps=tailwise.train) as train:
+        tailwise.study("curriculum-ablations", OLD, folder / "study", test=OLD, only="CE,BS", **QUICK)
+    (folder / f"dealt-{ranks.rank()}").write_text("\n".join(call.args[1].name for call in train.call_args_list))
+
+
 if __name__ == "__main__":
     report.write = lambda folder: None
     if sys.argv[2:]:
         first_launch(Path(sys.argv[1]), sys.argv[2])
     else:
-        stream(Path(sys.argv[1]) / "killed")
+        second_launch(Path(sys.argv[1]))

@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
+from sklearn.metrics.pairwise import cosine_similarity
 
+from tailwise.metrics.analyses import alignment, weight_norms
 from tailwise.metrics.scores import score
 from tailwise.metrics.streams import summarise
 
@@ -40,3 +43,16 @@ def test_a_stream_worked_by_hand():
     assert result["class_forgetting"] == pytest.approx({"a": 0.4, "b": 0, "c": 0.2})
     assert result["group_forgetting"] == pytest.approx({"many": 0.4, "medium": 0, "few": 0.2})
     assert summarise(["ab"], [after(8, 6)])["forgetting"] is None
+
+
+@pytest.mark.parametrize("batch", [1, 4, 50])
+def test_alignment_is_the_mean_cosine_over_pairs_of_different_images(batch, rng):
+    features, labels = rng.normal(0.5, 1, (15, 6)), rng.permutation([0] * 9 + [1] * 5 + [3])
+    pairs = [cosine_similarity(features[labels == c])[np.triu_indices((labels == c).sum(), 1)].mean() for c in (0, 1)]
+    found = alignment(torch.tensor(features).split(batch), labels, 4)
+    assert found[:2] == pytest.approx(pairs) and found[2:] == [None, None]
+
+
+def test_weight_norms_are_l1_and_averaged_over_experts():
+    assert weight_norms(torch.tensor([[3.0, -4], [0, -1]])) == [7, 1]
+    assert weight_norms(torch.tensor([[[3.0, -4], [0, -1]], [[1, 1], [2, -2]]])) == [4, 3]

@@ -10,7 +10,7 @@ from tests import on_ranks
 from tests.helpers import assert_same_model, torchrun
 
 
-def test_two_ranks_learn_as_one_process_does_agree_on_everything_and_resume_after_a_kill(backbones, tmp_path):
+def test_two_ranks_learn_as_one_process_does_agree_resume_after_a_kill_and_share_a_study(backbones, tmp_path):
     killed = torchrun("tests.on_ranks", tmp_path, backbones["transformers"])
     assert "SIGKILL" in killed.stderr and (tmp_path / "killed/phase-02/checkpoint.safetensors").exists(), killed.stderr
 
@@ -25,6 +25,11 @@ def test_two_ranks_learn_as_one_process_does_agree_on_everything_and_resume_afte
     models = [tailwise.load(tmp_path / name / "phase-02") for name in ("killed", "unbroken")]
     assert_same_model(*models)
     assert models[0].metrics["hardware"]["ranks"] == 2
+
+    dealt = [(tmp_path / f"dealt-{rank}").read_text().split() for rank in (0, 1)]
+    runs = [tmp_path / "study/runs" / name for share in dealt for name in share]
+    assert list(map(len, dealt)) == [3, 3] and sorted(runs) == sorted((tmp_path / "study/runs").iterdir())
+    assert {tailwise.load(run).metrics["hardware"]["ranks"] for run in runs} == {1}
 
 
 @pytest.mark.parametrize(("count", "rows"), [(2, 7), (3, 1), (4, 16)])

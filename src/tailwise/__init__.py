@@ -8,12 +8,13 @@ from tailwise.errors import TailwiseError
 
 if TYPE_CHECKING:
     from tailwise.api import Model, Prediction, inspect, load, stream, train
+    from tailwise.studies.runner import study
 
-__all__ = ["Model", "Prediction", "TailwiseError", "__version__", "inspect", "load", "stream", "train"]
+__all__ = ["Model", "Prediction", "TailwiseError", "__version__", "inspect", "load", "stream", "study", "train"]
 
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use: importing PyTorch takes seconds, and `tailwise --help` must not wait for it.
     if name in __all__:
-        return getattr(import_module("tailwise.api"), name)
+        return getattr(import_module("tailwise.studies.runner" if name == "study" else "tailwise.api"), name)
     raise AttributeError(f"module 'tailwise' has no attribute {name!r}")

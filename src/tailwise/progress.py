@@ -16,6 +16,17 @@ def silence() -> None:
     log.setLevel(logging.ERROR)
 
 
+@contextmanager
+def hushed() -> Iterator[None]:
+    """The same, within the block."""
+    level = log.level
+    silence()
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
 def is_silent() -> bool:
     return not log.isEnabledFor(logging.WARNING)
 

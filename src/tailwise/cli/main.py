@@ -17,6 +17,7 @@ from tailwise.cli import spreadsheet, tables
 from tailwise.cli.options import (
     READING,
     STRICT,
+    STUDYING,
     TEST,
     TRAINING,
     Data,
@@ -105,6 +106,30 @@ def stream(
 
 
 @app.command()
+@with_flags(STUDYING)
+def study(
+    name: Annotated[str, Argument(metavar="NAME|FILE", help="A study from `tailwise list`, or a TOML file.")],
+    data: Annotated[str, Option("--data", metavar="DATA", help="The images, as for train.")],
+    out: Annotated[Path, Option(help="The folder to write to. Studies that share one share their runs.")],
+    seeds: Annotated[int, Option(help="How often to repeat each run.")] = 1,
+    scale: Annotated[float, Option(metavar="FRACTION", help="Shorten every schedule to this.")] = 1,
+    only: Annotated[
+        list[str] | None,
+        Option(metavar="FILTER", help="A row, column, method or KEY=VALUE. Commas mean 'or'; repeating it, 'and'."),
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the runs and estimate their time.")] = False,
+    **given: Any,
+) -> None:
+    """Run a grid of experiments, and make its tables and plots."""
+    outcome = tailwise.study(name, data, out, seeds=seeds, scale=scale, only=only or (), dry_run=dry_run, **given)
+    if dry_run:
+        tables.planned(outcome["runs"])
+    else:
+        tables.markdown(outcome["folder"] / "tables.md")
+        log.info(f"The tables and plots are in {outcome['folder']}, and together in {out / 'report.html'}.")
+
+
+@app.command()
 def predict(
     model: ModelFolder,
     images: Annotated[list[Path], Argument(metavar="IMAGES...", help="Image files, or folders of them.")],
@@ -160,7 +185,9 @@ def export(
 
 
 @app.command()
-def report(folder: Annotated[Path, Argument(metavar="DIR", help="The folder of a model or a stream.")]) -> None:
+def report(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The folder of a model, a stream or studies.")],
+) -> None:
     """Write DIR/report.html from the saved records."""
     from tailwise.report import write
 
@@ -174,6 +201,7 @@ def list_choices(as_json: Json = False) -> None:
     from tailwise.augment import OPERATIONS
     from tailwise.methods import METHODS
     from tailwise.settings import OWN_BACKBONES, Settings
+    from tailwise.studies import definition
 
     choices = {
         "methods": list(METHODS),
@@ -183,7 +211,7 @@ def list_choices(as_json: Json = False) -> None:
         "mixers": Settings.choices("mix"),
         "rebalancers": Settings.choices("rebalance"),
         "operations": list(OPERATIONS),
-        "studies": [],
+        "studies": definition.names(),
     }
     if as_json:
         print(json.dumps(choices, indent=2))

@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from tailwise.errors import TailwiseError
 from tailwise.progress import log
+from tailwise.toml import as_key
 
 _DATA = "Class folders, CSV, TSV, Parquet, a list of 'path label' lines, or cifar10, cifar100 or food101."
 Data = Annotated[str, Argument(metavar="DATA", help=_DATA)]
@@ -71,6 +72,7 @@ TRAINING: Flags = {
     "overwrite": (bool, Option("--overwrite", help="Replace the run or model in --out.")),
     "set": (list[str], Option("--set", metavar="KEY=VALUE", help="Any other setting. May be repeated.")),
 }
+STUDYING: Flags = TEST | READING | {name: TRAINING[name] for name in ("device", "precision", "compile", "set")}
 
 
 def with_flags(flags: Flags) -> Callable[[Command], Command]:
@@ -87,13 +89,15 @@ def with_flags(flags: Flags) -> Callable[[Command], Command]:
         def wrapper(**arguments: Any) -> None:
             assignments = dict(map(_assignment, arguments.pop("set", None) or []))
             given = {name: value for name, value in arguments.items() if value is not None or name not in flags}
-            for name in assignments.keys() & {*given, "test", "recipe", "resume", "overwrite"}:
+            for name in assignments.keys() & {*given, *flags.keys() & {"test", "recipe", "resume", "overwrite"}}:
                 raise TailwiseError(f"Give {name} once, as --{name.replace('_', '-')} and not through --set.")
             try:
                 command(**given, **assignments)
             except KeyboardInterrupt:
                 if "resume" in flags:
                     log.info("Stopped. To go on from the last finished epoch, repeat the command with --resume.")
+                elif flags is STUDYING:
+                    log.info("Stopped. To go on from the last finished epoch, repeat the command.")
                 raise
 
         wrapper.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
@@ -107,7 +111,7 @@ def _assignment(text: str) -> tuple[str, Any]:
     name, equals, value = text.partition("=")
     if not equals:
         raise TailwiseError(f"--set needs KEY=VALUE, not {text!r}.")
-    name = name.strip().lower().replace("-", "_")
+    name = as_key(name)
     try:
         return name, json.loads(value)
     except ValueError:

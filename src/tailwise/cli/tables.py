@@ -1,7 +1,9 @@
 """Scores as tables for a person to read. Class names are printed as text, never as markup."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -127,6 +129,22 @@ def choices(by_kind: Mapping[str, Sequence[str]], summaries: Mapping[str, str]) 
     for kind, names in by_kind.items():
         if kind != "methods" and names:
             _say(f"{kind}: {', '.join(names)}")
+
+
+def planned(runs: Sequence[Mapping[str, Any]]) -> None:
+    def duration(seconds: float) -> str:
+        return str(timedelta(seconds=math.ceil(seconds)))
+
+    rows = [
+        (run["name"], run["folder"].name, duration(run["seconds"]) if run["seconds"] else "finished") for run in runs
+    ]
+    _table(["Run", "folder", "estimate"], rows)
+    left = [run["seconds"] for run in runs if run["seconds"]]
+    _say(f"{len(left)} of {len(runs)} runs are left: very roughly {duration(sum(left))} on one such device.")
+
+
+def markdown(path: Path) -> None:
+    _say(path.read_text(encoding="utf-8"))
 
 
 def tour(result: "Tour") -> None:

@@ -1,19 +1,17 @@
 """Turning a listing into a frozen backbone's features, through a cache that is keyed by image content."""
 
-import hashlib
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from tailwise import files, progress
 from tailwise.data.decode import CACHE_VERSION, blocks, readable
+from tailwise.data.digest import content_key
 from tailwise.data.imageset import ImageSet
-from tailwise.data.listing import Item, Listing
-from tailwise.data.pictures import Unreadable, to_pixels
+from tailwise.data.listing import Listing
 from tailwise.errors import TailwiseError
 from tailwise.settings import Framing
 
@@ -27,7 +25,7 @@ def extract(
     """
     path = files.cache_folder() / "features" / f"{CACHE_VERSION}-{identity}.sqlite"
     path.parent.mkdir(parents=True, exist_ok=True)
-    keys = [_content_key(item, framing) for item in listing.source.fetch(listing.rows)]
+    keys = [content_key(item, framing) for item in listing.source.fetch(listing.rows)]
     try:
         with closing(sqlite3.connect(path, timeout=60)) as cache:
             cache.execute("CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, value BLOB)")
@@ -38,17 +36,6 @@ def extract(
     listing = listing.select(readable(listing, failures, strict=strict))
     features = np.stack([np.frombuffer(value, dtype=np.float32) for value in values if value is not None])
     return replace(ImageSet.of(features, listing.labels, listing.classes), origin=listing)
-
-
-def _content_key(item: Item, framing: Framing) -> bytes | None:
-    try:
-        if isinstance(item.content, Path):
-            with item.content.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").digest()
-        is_file = isinstance(item.content, bytes)
-        return hashlib.sha256(item.content if is_file else to_pixels(item.content, framing).tobytes()).digest()
-    except (OSError, Unreadable):  # decoding will say why
-        return None
 
 
 def _look_up(cache: sqlite3.Connection, key: bytes | None) -> bytes | None:

@@ -1,11 +1,11 @@
 """Recipes: TOML files of settings, shipped here or written by the user."""
 
 import os
-import tomllib
 from pathlib import Path
 from typing import Any
 
-from tailwise.errors import TailwiseError, choose
+from tailwise import toml
+from tailwise.errors import choose
 
 _FOLDER = Path(__file__).parent
 
@@ -19,12 +19,6 @@ def read(recipe: str | os.PathLike[str]) -> dict[str, Any]:
     path = Path(recipe)
     if path.suffix.lower() != ".toml":
         path = _FOLDER / f"{choose('recipe', str(recipe), names())}.toml"
-    try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise TailwiseError(f"Cannot read the recipe {path}: {error.strerror}.") from error
-    except ValueError as error:
-        raise TailwiseError(f"The recipe {path} is not TOML in UTF-8: {error}.") from error
-    values = {key.lower().replace("-", "_"): value for key, value in values.items()}
+    values = toml.read(path, "recipe")
     base = values.pop("base", None)
     return values if base is None else read(choose("base recipe", str(base), names())) | values

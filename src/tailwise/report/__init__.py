@@ -1,4 +1,4 @@
-"""report.html: one self-contained page for a run, made from its saved records alone."""
+"""report.html: one self-contained page for a run or for studies, made from saved records alone."""
 
 from pathlib import Path
 from typing import Any
@@ -8,8 +8,9 @@ import jinja2
 from tailwise import files
 from tailwise.errors import TailwiseError
 from tailwise.metrics.scores import GROUPS, main_split
-from tailwise.report import figures
+from tailwise.report import figures, studies
 from tailwise.store.records import METRICS, REPORT, Records
+from tailwise.store.studies import STUDY, folders
 
 _PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader("tailwise.report", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
@@ -19,21 +20,26 @@ _PAGES.filters["number"] = "{:,}".format
 
 
 def write(folder: Path) -> Path:
-    """Write the page of the model or stream in `folder`, and return its path."""
-    if not (folder / METRICS).is_file():
+    """Write the page of the model, the stream or the studies in `folder`, and return its path."""
+    if (folder / STUDY).is_file():
+        folder = folder.resolve().parent
+    if not (folder / METRICS).is_file() and not folders(folder):
         raise TailwiseError(f"{folder} holds no finished run: it has no {METRICS}.")
     try:
-        records = Records.read(folder)
-        template, values = (
-            ("stream.html", _stream(records)) if "phases" in records.metrics else ("run.html", _run(records))
-        )
-        page = _PAGES.get_template(template).render(
-            title=folder.resolve().name, metrics=records.metrics, groups=GROUPS, **values
-        )
+        template, values = _contents(folder)
+        page = _PAGES.get_template(template).render(title=folder.resolve().name, groups=GROUPS, **values)
     except (ValueError, LookupError, TypeError, AttributeError, jinja2.UndefinedError) as error:
         raise TailwiseError(f"The records in {folder} are damaged: {error}.") from error
     files.write(folder / REPORT, page.encode(errors="backslashreplace"))
     return folder / REPORT
+
+
+def _contents(folder: Path) -> tuple[str, dict[str, Any]]:
+    if not (folder / METRICS).is_file():
+        return "studies.html", {"studies": [studies.write(study) for study in folders(folder)]}
+    records = Records.read(folder)
+    template, values = ("stream.html", _stream) if "phases" in records.metrics else ("run.html", _run)
+    return template, {"metrics": records.metrics, **values(records)}
 
 
 def _run(records: Records) -> dict[str, Any]:

@@ -11,12 +11,14 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from tailwise.metrics.scores import GROUPS
 
 MOST_NAMES = 30  # an axis with more classes is labelled by rank
 GREY = "#b9c0c9"
+_COLOURS = ["#2563a8", "#d9730d", "#2e8b57", "#8a5cb8", "#c23b3b", "#17a2b8", "#8c6d31", "#555555"]
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "tailwise",
@@ -25,20 +27,31 @@ _STYLE: Any = {
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": "cycler(color=['#2563a8', '#d9730d', '#2e8b57', '#8a5cb8'])",
+    "axes.prop_cycle": f"cycler(color={_COLOURS})",
     "legend.frameon": False,
 }
 Arguments = ParamSpec("Arguments")
 Rows = Sequence[Mapping[str, Any]]
 
 
+def as_svg(draw: Callable[[], Figure | None]) -> bytes:
+    """Empty if there is nothing to draw."""
+    file = io.BytesIO()
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        if figure := draw():
+            figure.savefig(file, format="svg", metadata={"Date": None})
+    return file.getvalue()
+
+
+def url_of(svg: bytes) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+
+
 def as_url(draw: Callable[Arguments, Figure]) -> Callable[Arguments, str]:
     @wraps(draw)
     def drawn(*arguments: Arguments.args, **named: Arguments.kwargs) -> str:
-        with mpl.rc_context(_STYLE), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-            draw(*arguments, **named).savefig(file := io.BytesIO(), format="svg", metadata={"Date": None})
-        return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+        return url_of(as_svg(lambda: draw(*arguments, **named)))
 
     return drawn
 
@@ -56,9 +69,9 @@ def _in_percent(axes: Axes, label: str) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def _tick(name: str) -> str:
+def shortened(name: str, most: int = 24) -> str:
     name = "".join(letter if letter.isprintable() else "?" for letter in name)
-    return name if len(name) <= 24 else name[:23] + "…"
+    return name if len(name) <= most else name[: most - 1] + "…"
 
 
 @as_url
@@ -93,19 +106,24 @@ def learning_curves(history: Rows) -> Figure:
     return figure
 
 
+def draw_levels(axes: Axes, by_epoch: Sequence[Sequence[int]], counts: Mapping[str, int], highest: int) -> AxesImage:
+    order = np.argsort([-count for count in counts.values()], kind="stable")
+    extent = 0.5, len(by_epoch) + 0.5, len(order) + 0.5, 0.5
+    axes.set(xlabel="epoch", ylabel="class, the largest first")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    levels = np.array(by_epoch).T[order]
+    return axes.imshow(levels, aspect="auto", interpolation="nearest", vmin=0, vmax=max(10, highest), extent=extent)
+
+
 @as_url
 def level_map(history: Rows, counts: Mapping[str, int]) -> Figure:
-    order = np.argsort([-count for count in counts.values()], kind="stable")
-    levels = np.array([record["levels"] for record in history if record["levels"] is not None]).T[order]
-    figure, (axes,) = panels(1, min(4.5, 1.4 + 0.14 * len(order)))
-    extent = 0.5, levels.shape[1] + 0.5, len(order) + 0.5, 0.5
-    image = axes.imshow(
-        levels, aspect="auto", interpolation="nearest", vmin=0, vmax=max(10, levels.max()), extent=extent
-    )
-    figure.colorbar(image, label="level")
-    axes.set(xlabel="epoch", ylabel="class, the largest first")
-    if len(order) <= MOST_NAMES:
-        axes.set_yticks(range(1, len(order) + 1), [_tick(list(counts)[label]) for label in order])
+    levels = [record["levels"] for record in history if record["levels"] is not None]
+    figure, (axes,) = panels(1, min(4.5, 1.4 + 0.14 * len(counts)))
+    figure.colorbar(draw_levels(axes, levels, counts, np.max(levels)), label="level")
+    if len(counts) <= MOST_NAMES:
+        names = sorted(counts, key=lambda name: -counts[name])
+        axes.set_yticks(range(1, len(names) + 1), list(map(shortened, names)))
     return figure
 
 

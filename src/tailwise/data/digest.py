@@ -1,0 +1,44 @@
+"""Telling images and data sets apart by their content, wherever they are kept."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from tailwise import files, progress
+from tailwise.data.listing import Item, Listing
+from tailwise.data.pictures import Unreadable, to_pixels
+from tailwise.settings import Framing
+
+
+def content_key(item: Item, framing: Framing) -> bytes | None:
+    try:
+        if isinstance(item.content, Path):
+            with item.content.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").digest()
+        is_file = isinstance(item.content, bytes)
+        return hashlib.sha256(item.content if is_file else to_pixels(item.content, framing).tobytes()).digest()
+    except (OSError, Unreadable):  # decoding will say why
+        return None
+
+
+def digest(listing: Listing) -> str:
+    """Of the images, their order, their labels and their groups."""
+    groups = None if listing.groups is None else listing.groups[listing.rows].tolist()
+    about = [listing.classes, listing.labels.tolist(), groups, _of_images(listing)]
+    return hashlib.sha256(json.dumps(about).encode()).hexdigest()
+
+
+def _of_images(listing: Listing) -> str:
+    """Reading them all is slow, so the result is kept for as long as their files stay as they are."""
+    stamp = listing.source.stamp()
+    path = files.cache_folder() / "digests" / hashlib.sha256(str(stamp).encode() + listing.rows.tobytes()).hexdigest()
+    if stamp and path.exists():
+        return path.read_bytes().hex()
+    total = hashlib.sha256()
+    with progress.bar("Reading images", len(listing)) as advance:
+        for item in listing.source.fetch(listing.rows):
+            total.update(content_key(item, Framing(no_crop=True)) or b"unreadable")
+            advance(1)
+    if stamp:
+        files.write(path, total.digest())
+    return total.hexdigest()

@@ -1,0 +1,23 @@
+"""Users' text, written so that a spreadsheet, Markdown or LaTeX shows it and does nothing else."""
+
+import re
+
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$", "–": "--"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+_LATEX |= {letter: "\\" + letter for letter in "&%$#_{}"}
+
+
+def for_spreadsheet(cell: str | None) -> str:
+    """A spreadsheet would run a cell that starts like a formula, unless an apostrophe comes first."""
+    cell = (cell or "").encode(errors="backslashreplace").decode()  # a file name need not be valid Unicode
+    is_formula = re.match(r"\s*[=+\-@]", cell) and not re.fullmatch(r"[+-]?\d+(\.\d+)?", cell)
+    return f"'{cell}" if is_formula else cell
+
+
+def for_markdown(text: str) -> str:
+    """Within one line. An underscore inside a word means nothing to Markdown."""
+    return re.sub(r"[\\`*\[\]<>|&~$#]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
+
+
+def for_latex(text: str) -> str:
+    return " ".join(text.split()).translate(str.maketrans(_LATEX))

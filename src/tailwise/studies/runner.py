@@ -1,0 +1,177 @@
+"""Carrying out a study: the runs that are missing, then its tables and plots."""
+
+import base64
+import io
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from pydantic import Field
+
+from tailwise import files, progress, ranks, report
+from tailwise.api import inputs
+from tailwise.data.decode import decode
+from tailwise.errors import TailwiseError, some
+from tailwise.progress import log
+from tailwise.report.studies import check_outputs, results
+from tailwise.settings import Framing, Options, Reading, Runtime, Settings
+from tailwise.store import studies
+from tailwise.store.destination import Destination
+from tailwise.store.records import as_json
+from tailwise.store.studies import RUNS, STUDY, CellRecord, StudyRecord, is_finished
+from tailwise.studies import definition, estimate, runs
+from tailwise.studies.definition import MAX_RUNS, Definition, Place
+from tailwise.studies.runs import Run
+
+
+class _Extent(Options):
+    seeds: int = Field(ge=1)
+    scale: float = Field(gt=0)
+
+
+def study(
+    name: str | os.PathLike[str],
+    data: Any,
+    out: str | os.PathLike[str],
+    *,
+    test: Any = None,
+    seeds: int = 1,
+    scale: float = 1,
+    only: str | Sequence[str] = (),
+    dry_run: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Run a shipped study or a TOML file on `data`. Runs that `out` holds already are reused or resumed.
+
+    `settings` beat the study's own. The result has the study's "folder" and its "results", as in tables.csv.
+    With `dry_run` it has only "runs": each one's "name", "folder" and estimated "seconds", 0 if it is finished.
+    """
+    ranks.join()
+    extent, grid = _Extent.parse({"seeds": seeds, "scale": scale}), definition.read(name)
+    if len(grid.cells) * extent.seeds > MAX_RUNS:
+        raise TailwiseError(f"That makes {len(grid.cells) * extent.seeds:,} runs; the limit is {MAX_RUNS:,}.")
+    root, images = _claim(out), runs.Data(data, test)
+    with ranks.in_turn(), ranks.apart():
+        by_cell = runs.of_study(grid, images, extent.seeds, extent.scale, settings)
+        record = _record(grid, by_cell, images, extent, settings)
+        wanted = runs.selected(by_cell, [only] if isinstance(only, str) else only)
+    finished = ranks.gathered({run.name for run in wanted if is_finished(root / RUNS / run.name)})[0]
+    missing = [run for run in wanted if run.name not in finished]
+    with ranks.in_turn(), ranks.apart():
+        work = _checked_work(missing)
+        seconds = dict(zip(work, estimate.seconds(missing), strict=True)) if dry_run else {}
+    if dry_run:
+        listed = [(run.label, root / RUNS / run.name, seconds.get(run.name, 0)) for run in wanted]
+        return {"runs": [dict(zip(("name", "folder", "seconds"), row, strict=True)) for row in listed]}
+
+    folder = root / (grid.name if extent.scale == 1 else f"{grid.name}-x{extent.scale:g}")
+    ranks.once(files.write, folder / STUDY, as_json(record.model_dump(mode="json")))
+    log.info(f"{grid.title}: {len(wanted) - len(missing)} of {len(wanted)} runs are finished already.")
+    for needs_levels in (False, True):
+        share = _share([run for run in missing if bool(run.levels_of) == needs_levels], work)
+        with ranks.apart():
+            failures = _carry_out(share, root / RUNS, record.failures)
+        record.failures |= {name: cause for part in ranks.gathered(failures) for name, cause in part.items()}
+    ranks.once(files.write, folder / STUDY, as_json(record.model_dump(mode="json")))
+    ranks.once(report.write, root)
+    if failed := [f"{run.label} ({record.failures[run.name]})" for run in missing if run.name in record.failures]:
+        raise TailwiseError(f"{len(failed)} of {len(wanted)} runs failed, and {folder} has the rest: {some(failed, 3)}")
+    return {"folder": folder, "results": results(folder)}
+
+
+def _claim(out: str | os.PathLike[str]) -> Path:
+    root = Destination.claim(out, resume=True).path
+    assert root is not None
+    if not studies.folders(root) and any(root.glob("[!.]*")) and not (root / RUNS).is_dir():
+        raise TailwiseError(f"{root} is not empty and holds no study. Choose another folder.")
+    return root
+
+
+def _checked_work(missing: Sequence[Run]) -> dict[str, float]:
+    """Each run's work, by its name. Whatever can be refused before training is refused here."""
+    work, backbones = {}, set()
+    for run in missing:
+        with runs.blaming(run.label), progress.hushed():
+            work[run.name] = estimate.work(run)
+            if (needed := (run.plan.settings.backbone, run.plan.method.needs)) not in backbones:
+                backbones.add(needed)
+                run.plan.with_backbone()
+    return work
+
+
+def _share(missing: Sequence[Run], work: Mapping[str, float]) -> list[Run]:
+    """This rank's runs. The longest is dealt first, and always to the rank that has least to do."""
+    loads, own = [0.0] * ranks.count(), set()
+    for run in sorted(missing, key=lambda run: -work[run.name]):
+        idlest = loads.index(min(loads))
+        loads[idlest] += work[run.name]
+        if idlest == ranks.rank():
+            own.add(run.name)
+    return [run for run in missing if run.name in own]
+
+
+def _carry_out(share: Sequence[Run], folder: Path, earlier: Mapping[str, str]) -> dict[str, str]:
+    """Return the cause of each failure."""
+    failures = {}
+    for number, run in enumerate(share, 1):
+        log.info(f"Run {number} of {len(share)}: {run.label}")
+        try:
+            if run.levels_of and run.levels_of.name in earlier:
+                raise TailwiseError("The run that it takes its levels from failed.")
+            run.carry_out(folder)
+        except Exception as error:  # whatever it is, such as a device out of memory, the other runs go on
+            cause = str(error) if isinstance(error, TailwiseError) else f"{type(error).__name__}: {error}"
+            failures[run.name] = " ".join(cause.split())
+            log.warning(f"{run.label} failed: {failures[run.name]}")
+    return failures
+
+
+def _record(
+    grid: Definition, by_cell: Mapping[Place, list[Run]], data: runs.Data, extent: _Extent, settings: Mapping[str, Any]
+) -> StudyRecord:
+    kinds = {cell[0].protocol is not None for cell in by_cell.values()}
+    if len(kinds) > 1:
+        raise TailwiseError("Either all runs of a study are streams, with `tasks`, or none is.")
+    published = {measure for cell in grid.cells.values() for measure in cell.published}
+    tables, plots = check_outputs(grid.tables, grid.plots, published, streams=True in kinds)
+    cells = [
+        CellRecord(
+            row=row,
+            column=column,
+            runs=[run.name for run in by_cell[row, column]],
+            versus=cell.versus,
+            published=cell.published,
+        )
+        for (row, column), cell in grid.cells.items()
+    ]
+    unstated = {*Runtime.model_fields, "images"}
+    return StudyRecord(
+        title=grid.title,
+        about=grid.about,
+        data=_short(data.data) if isinstance(data.data, str | os.PathLike) else "images in memory",
+        seeds=extent.seeds,
+        scale=extent.scale,
+        overrides={name: _short(value) for name, value in settings.items() if name not in unstated},
+        tables=tables,
+        plots=plots,
+        source=grid.source,
+        cells=cells,
+        sample=_sample(data, by_cell, settings) if "operations" in plots else "",
+    )
+
+
+def _short(value: object) -> str:
+    """A record names no folder of the machine that made it."""
+    return Path(str(value)).name if Path(str(value)).is_absolute() else str(value)
+
+
+def _sample(data: runs.Data, by_cell: Mapping[Place, list[Run]], settings: Mapping[str, Any]) -> str:
+    """The first readable image, at the size that the settings give."""
+    given = next(iter(by_cell.values()))[0].plan.settings if by_cell else Settings.parse(settings)
+    listing = next(iter(inputs.read_whole(data.data, data.test, given.part(Reading)).values()))
+    pixels = decode(listing.select(np.arange(min(16, len(listing)))), given.part(Framing)).pixels()[0]
+    Image.fromarray(pixels).save(file := io.BytesIO(), "png")
+    return base64.b64encode(file.getvalue()).decode()
