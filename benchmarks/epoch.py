@@ -14,6 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
+import tailwise
 from benchmarks.usual import Usual
 from tailwise.api import inputs, plan
 from tailwise.augment import Curriculum
@@ -43,7 +44,7 @@ class Ours:
 
 
 def _plan(arguments: argparse.Namespace) -> plan.Plan:
-    given = {name: getattr(arguments, name) for name in ("device", "precision", "compile")}
+    given = {name: getattr(arguments, name) for name in ("device", "precision", "compile", "cuda_graphs")}
     return plan.for_training("cifar-lt", {"imbalance": 100, "augment": "curriculum", "cutout": True, **given})
 
 
@@ -64,12 +65,24 @@ def measure(way: str, data: ImageSet, arguments: argparse.Namespace) -> dict:
     return {"times": times, "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9}
 
 
+def whole_run(arguments: argparse.Namespace, usual_epoch: float) -> dict:
+    """Beside the least that the usual way could take: that many epochs at level 0, with no reading or scoring."""
+    started, epochs = time.perf_counter(), arguments.whole_run
+    settings = _plan(arguments).as_dict() | {"epochs": epochs, "evaluate_every": 0}
+    tailwise.train(arguments.data, recipe="cifar-lt", **settings)
+    return {"epochs": epochs, "ours": round(time.perf_counter() - started, 1), "usual": round(epochs * usual_epoch, 1)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="CIFAR-100, in any form that tailwise reads")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--precision", default="auto", help="ours; the usual way is always float32")
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--cuda-graphs", action="store_true")
+    parser.add_argument(
+        "--whole-run", type=int, metavar="EPOCHS", help="also time `train`, from the files to the scores"
+    )
     parser.add_argument("--workers", type=int, default=2, help="of the usual way's DataLoader")
     parser.add_argument("--epochs", type=int, default=1, help="timed at each level, in each round")
     parser.add_argument("--rounds", type=int, default=1, help="of both ways in turn; medians are reported")
@@ -82,7 +95,7 @@ def main() -> None:
             runs[way].append(process.submit(measure, way, data, arguments).result())
 
     report = {"hardware": _plan(arguments).hardware.describe(), "images": len(data)}
-    report |= {name: getattr(arguments, name) for name in ("compile", "workers", "epochs", "rounds")}
+    report |= {name: getattr(arguments, name) for name in ("compile", "cuda_graphs", "workers", "epochs", "rounds")}
     for level in LEVELS:
         row = report[f"level_{level}"] = {}
         for way, results in runs.items():
@@ -90,6 +103,8 @@ def main() -> None:
             row[way] = {part: round(statistics.median(epoch[part] for epoch in epochs), 3) for part in epochs[0]}
         row["speed_up"] = round(sum(row["usual"].values()) / sum(row["ours"].values()), 2)
     report["peak_gb"] = {way: round(max(result["peak_gb"] for result in results), 2) for way, results in runs.items()}
+    if arguments.whole_run:
+        report["whole_run"] = whole_run(arguments, sum(report["level_0"]["usual"].values()))
     print(json.dumps(report, indent=2))
 
 

@@ -28,7 +28,7 @@ def join() -> None:
         if has_nccl and local_rank() < torch.cuda.device_count():
             torch.cuda.set_device(local_rank())
         dist.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo", timeout=timedelta(days=100))
-        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+        atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
     if rank():
         progress.silence()
 

@@ -132,7 +132,7 @@ def _published(by_row: object, rows: Axis, columns: Axis) -> dict[Place, float]:
     """From per cent to fractions. `nan` stands where nothing was published."""
     if not isinstance(by_row, dict):
         raise TailwiseError("Published figures go in a table for each measure, such as [published.accuracy].")
-    figures = {}
+    figures: dict[Place, float] = {}
     for row, given in by_row.items():
         values = given if isinstance(given, list) else [given]
         if row not in rows:

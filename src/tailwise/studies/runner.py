@@ -69,7 +69,8 @@ def study(
 
     folder = root / (grid.name if extent.scale == 1 else f"{grid.name}-x{extent.scale:g}")
     ranks.once(files.write, folder / STUDY, as_json(record.model_dump(mode="json")))
-    log.info(f"{grid.title}: {len(wanted) - len(missing)} of {len(wanted)} runs are finished already.")
+    if finished:
+        log.info(f"{len(finished)} of {len(wanted)} runs are finished already.")
     for needs_levels in (False, True):
         share = _share([run for run in missing if bool(run.levels_of) == needs_levels], work)
         with ranks.apart():

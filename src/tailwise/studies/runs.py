@@ -74,7 +74,7 @@ class Run:
 
     def carry_out(self, runs: Path) -> None:
         """Start it or go on with it, in its own folder under `runs`."""
-        given = self.given | {"test": self.data.test, "recipe": self.recipe, "resume": True}
+        given: dict[str, Any] = self.given | {"test": self.data.test, "recipe": self.recipe, "resume": True}
         if self.levels_of:
             given["levels"] = api.load(runs / self.levels_of.name, device="cpu").levels
         elif self.group_levels:
@@ -125,7 +125,7 @@ def _run(name: str, given: dict[str, Any], number: int, scale: float, data: Data
 
     # Defaults are left out, so that a setting added by a later release renames no run.
     settings = resolved.settings
-    decisive = {
+    decisive: dict[str, Any] = {
         "settings": settings.model_dump(mode="json", exclude=set(Runtime.model_fields), exclude_defaults=True),
         "method": resolved.method.model_dump(mode="json", exclude_defaults=True),
         "protocol": protocol and protocol.model_dump(),

@@ -1,9 +1,11 @@
 """A study's tables and plots, made from its record and those of its runs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+from matplotlib.figure import Figure
 
 from tailwise import files, toml
 from tailwise.errors import unknown
@@ -42,6 +44,14 @@ def results(folder: Path) -> list[dict[str, Any]]:
     return [result._asdict() for result in _results(Grid(folder))]
 
 
+def _labelled(draw: Callable[[Grid], Figure | None], grid: Grid) -> Figure | None:
+    """A plot of short runs says so, since its file may travel alone."""
+    figure = draw(grid)
+    if figure and grid.record.scale != 1 and grid.record.cells:
+        figure.suptitle(f"Schedules scaled by {grid.record.scale:g}. {figure.get_suptitle()}", size=9)
+    return figure
+
+
 def write(folder: Path) -> dict[str, Any]:
     """Write the tables and plots of the study in `folder`, and return its part of the page."""
     grid = Grid(folder)
@@ -57,7 +67,7 @@ def write(folder: Path) -> dict[str, Any]:
         name: (measure.title, partial(plots.measure, name=name)) for name, measure in measures.MEASURES.items()
     }
     for name, (title, draw) in (drawers | plots.OF_RUNS | plots.OF_STREAMS).items():
-        if name in grid.record.plots and (svg := figures.as_svg(partial(draw, grid))):
+        if name in grid.record.plots and (svg := figures.as_svg(partial(_labelled, draw, grid))):
             files.write(folder / f"{name}.svg", svg)
             pictures[title] = figures.url_of(svg)
         else:  # so that none is left from other runs

@@ -10,6 +10,7 @@ Metrics = Mapping[str, Any]
 
 
 class Measure(NamedTuple):
+    heading: str
     title: str
     read: Callable[[Metrics], float | None]
     factor: float = 100  # for showing it
@@ -26,34 +27,53 @@ def _spread(metrics: Metrics) -> float | None:
 
 _COSTS = {
     "seconds": Measure(
-        "Seconds of training", lambda m: sum(phase["epoch_seconds"] for phase in m.get("phases", [m])), 1, 0
+        "seconds", "Seconds of training", lambda m: sum(phase["epoch_seconds"] for phase in m.get("phases", [m])), 1, 0
     ),
-    "storage": Measure("Megabytes of network and memory", lambda m: sum(m["stored_bytes"].values()), 1e-6),
+    "storage": Measure("MB stored", "Megabytes of network and memory", lambda m: sum(m["stored_bytes"].values()), 1e-6),
 }
 OF_RUNS = {
-    "accuracy": Measure("Accuracy after the last epoch (%)", lambda m: _scores(m)["accuracy"]),
-    "balanced_accuracy": Measure("Balanced accuracy (%)", lambda m: _scores(m)["balanced_accuracy"]),
+    "accuracy": Measure("accuracy", "Accuracy after the last epoch (%)", lambda m: _scores(m)["accuracy"]),
+    "balanced_accuracy": Measure(
+        "balanced accuracy", "Balanced accuracy (%)", lambda m: _scores(m)["balanced_accuracy"]
+    ),
     "best_epoch": Measure(
+        "best test epoch",
         "Accuracy at the best test epoch, which is optimistic (%)",
         lambda m: m.get("best_test_epoch", {}).get("accuracy"),
     ),
-    "many": Measure("Classes of over 100 images (%)", lambda m: _scores(m)["groups"]["many"]),
-    "medium": Measure("Classes of 20 to 100 images (%)", lambda m: _scores(m)["groups"]["medium"]),
-    "few": Measure("Classes of under 20 images (%)", lambda m: _scores(m)["groups"]["few"]),
-    "gain": Measure("Gain in accuracy (points)", lambda m: _scores(m)["accuracy"]),  # less that of its `versus`
-    "weight_norm_spread": Measure("Standard deviation of the classes' L1 weight norms", _spread, 1, 3),
+    "many": Measure("many", "Classes of over 100 images (%)", lambda m: _scores(m)["groups"]["many"]),
+    "medium": Measure("medium", "Classes of 20 to 100 images (%)", lambda m: _scores(m)["groups"]["medium"]),
+    "few": Measure("few", "Classes of under 20 images (%)", lambda m: _scores(m)["groups"]["few"]),
+    "gain": Measure("gain", "Gain in accuracy (points)", lambda m: _scores(m)["accuracy"]),  # less that of its `versus`
+    "weight_norm_spread": Measure(
+        "weight-norm spread", "Standard deviation of the classes' L1 weight norms", _spread, 1, 3
+    ),
     "feature_alignment": Measure(
-        "Mean cosine between features of one class", lambda m: mean(m.get("feature_alignment", {}).values()), 1, 3
+        "feature alignment",
+        "Mean cosine between features of one class",
+        lambda m: mean(m.get("feature_alignment", {}).values()),
+        1,
+        3,
     ),
     **_COSTS,
 }
 OF_STREAMS = {
-    "average_accuracy": Measure("Average accuracy over the phases (%)", lambda m: m["average_accuracy"]),
-    "final_accuracy": Measure("Accuracy after the last phase (%)", lambda m: m["final_accuracy"]),
-    "first_task": Measure("The first task after the last phase (%)", lambda m: m["phases"][-1]["task_accuracy"][0]),
-    "forgetting": Measure("Forgetting (points)", lambda m: m["forgetting"]),
-    "head_forgetting": Measure("Forgetting, over 100 images (points)", lambda m: m["group_forgetting"]["many"]),
-    "tail_forgetting": Measure("Forgetting, under 20 images (points)", lambda m: m["group_forgetting"]["few"]),
+    "average_accuracy": Measure(
+        "average accuracy", "Average accuracy over the phases (%)", lambda m: m["average_accuracy"]
+    ),
+    "final_accuracy": Measure("final accuracy", "Accuracy after the last phase (%)", lambda m: m["final_accuracy"]),
+    "first_task": Measure(
+        "first task at the end",
+        "The first task after the last phase (%)",
+        lambda m: m["phases"][-1]["task_accuracy"][0],
+    ),
+    "forgetting": Measure("forgetting", "Forgetting (points)", lambda m: m["forgetting"]),
+    "head_forgetting": Measure(
+        "head forgetting", "Forgetting, over 100 images (points)", lambda m: m["group_forgetting"]["many"]
+    ),
+    "tail_forgetting": Measure(
+        "tail forgetting", "Forgetting, under 20 images (points)", lambda m: m["group_forgetting"]["few"]
+    ),
     **_COSTS,
 }
 MEASURES = OF_RUNS | OF_STREAMS

@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -45,13 +45,13 @@ def _panels(by_title: Mapping[str, Item], height: float, across: int = 3) -> tup
     return figure, [(panel, by_title[title]) for panel, title in zip(panels, titles, strict=False)]
 
 
-def _legend(figure: Figure, entries: Mapping[str, object]) -> None:
+def _legend(figure: Figure, entries: Mapping[str, Any]) -> None:
     if named := {shortened(name, 34): line for name, line in entries.items() if name}:
         figure.legend(list(named.values()), list(named), loc="outside lower center", ncols=min(4, len(named)))
 
 
-def _look(number: int) -> dict[str, str]:
-    return {"color": f"C{number % 8}", "marker": "osD^"[number // 8 % 4]}
+def _look(number: int) -> dict[str, Any]:
+    return {"color": f"C{number % 8}", "linestyle": ("-", "--", ":", "-.")[number // 8 % 4], "marker": "o"}
 
 
 def _shown(results: Sequence[Result], field: str) -> np.ndarray:
@@ -69,7 +69,7 @@ def measure(grid: Grid, name: str) -> Figure | None:
             return _sweeps(results, swept, other)
     rows = list(_grouped(results, lambda result: result.row))
     figure, panels = _panels(_grouped(results, lambda result: result.column), 0.7 + 0.2 * len(rows), 4)
-    entries = {}
+    entries: dict[str, Any] = {}
     for panel, own in panels:
         places = range(len(rows))
         entries["ours"] = panel.errorbar(_shown(own, "mean"), places, xerr=_shown(own, "spread"), fmt="o")
@@ -79,14 +79,16 @@ def measure(grid: Grid, name: str) -> Figure | None:
         panel.set_ylim(len(rows) - 0.5, -0.5)
         panel.tick_params(labelleft=panel.get_subplotspec().is_first_col())  # type: ignore[union-attr]
         panel.grid(axis="y", alpha=0.3)
+        panel.set(xlabel=MEASURES[name].heading)
     _legend(figure, entries if len(entries) > 1 else {})
     return figure
 
 
 def _sweeps(results: Sequence[Result], swept: str, other: str) -> Figure:
     figure, panels = _panels(_grouped(results, lambda result: getattr(result, swept).partition("=")[0]), 3)
-    entries: dict[str, object] = {}
+    entries: dict[str, Any] = {}
     for panel, sweep in panels:
+        panel.sharey(panels[0][0])
         for number, (name, own) in enumerate(_grouped(sweep, lambda result: getattr(result, other)).items()):
             places, colour = range(len(own)), f"C{number}"
             entries[name or "ours"] = panel.errorbar(
@@ -96,7 +98,7 @@ def _sweeps(results: Sequence[Result], swept: str, other: str) -> Figure:
                 (line,) = panel.plot(places, _shown(own, "published"), "D:", mfc="none", color=colour)
                 entries.setdefault("published", line)
             panel.set_xticks(places, [shortened(getattr(result, swept).partition("=")[2], 12) for result in own])
-        panel.set(xlabel=panel.get_title(), title="")
+        panel.set(xlabel=panel.get_title(), title="", ylabel=MEASURES[results[0].measure].heading)
     _legend(
         figure, {} if list(entries) == ["ours"] else dict(sorted(entries.items(), key=lambda e: e[0] == "published"))
     )
@@ -181,7 +183,7 @@ def operations(grid: Grid) -> Figure:
     strips = {"the image": images[:1]} | {name: apply_operation(name, images, _STRENGTHS) for name in OPERATIONS}
     figure, panels = _panels(strips, 1.05, 4)
     for panel, strip in panels:
-        panel.imshow(torch.cat(list(strip.movedim(1, -1)), 1), interpolation="none")
+        panel.imshow(torch.cat(list(strip.movedim(1, -1)), 1).numpy(), interpolation="none")
         panel.set_axis_off()
     return figure
 

@@ -22,7 +22,7 @@ def of_grid(grid: Grid) -> list[Table]:
     by_measure = {measure: results for measure in grid.record.tables if (results := grid.results(measure))}
     seeds = grid.record.seeds
     if len({cell.column for cell in grid.cells}) == 1:
-        columns = {MEASURES[measure].title: results for measure, results in by_measure.items()}
+        columns = {MEASURES[measure].heading: results for measure, results in by_measure.items()}
         return [_table(grid.cells[0].column, columns, seeds)]
     tables = []
     for measure, results in by_measure.items():
@@ -83,7 +83,8 @@ def as_latex(grid: Grid, tables: Sequence[Table]) -> str:
 
     lines = [r"% Needs \usepackage{booktabs}."]
     for table in tables:
-        caption = " ".join([": ".join(filter(None, [grid.record.title, table.title])) + ".", *notes(grid)])
+        heading = ": ".join(filter(None, [grid.record.title, table.title]))
+        caption = " ".join([heading + "." * (not heading.endswith(("?", "."))), *notes(grid)])
         header, *rows = (line(row, table.published) for row in (table.header, *table.rows))
         lines += [r"\begin{table}", r"\centering", rf"\caption{{{for_latex(caption)}}}"]
         lines += [rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}", r"\toprule", header, r"\midrule", *rows]
