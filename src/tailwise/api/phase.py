@@ -73,7 +73,7 @@ def _learn(
     counts = phase.new.counts + np.pad(phase.old_counts, (0, len(classes) - phase.known))
     levels = _starting_levels(plan.settings, classes, parent)
     scorer = Scorer(scored, classes, counts, plan.hardware)
-    exemplars = f" and {len(phase.memory):,} exemplars" if len(phase.memory) else ""
+    exemplars = f" and {len(phase.memory):,} exemplars" if len(phase.memory) and plan.method.uses_memory else ""
     log.info(
         f"Training {plan.method.name} on {len(phase.new):,} images{exemplars} of {len(classes):,} classes "
         f"({plan.hardware.device}, {plan.hardware.precision}{f', {ranks.count()} ranks' * (ranks.count() > 1)})."
