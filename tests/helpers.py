@@ -89,10 +89,10 @@ def write_backbones(root):
     return {name: root / name for name in ("transformers", "timm")}
 
 
-def examples(page):
-    """The blocks of Python on a page of the docs."""
+def examples(page, language="python"):
+    """The blocks of code on a page of the docs."""
     text = (Path(__file__).parents[1] / "docs" / page).read_text(encoding="utf-8")
-    return re.findall(r"```python\n(.*?)```", text, re.S)
+    return re.findall(rf"```{language}\n(.*?)```", text, re.S)
 
 
 def contents(folder):

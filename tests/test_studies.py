@@ -14,7 +14,7 @@ from tailwise import TailwiseError, report
 from tailwise.api import plan
 from tailwise.store.studies import StudyRecord
 from tailwise.studies import definition, estimate, runs
-from tests.helpers import ON_CPU, QUICK, assert_same_model, colours, contents, interrupted
+from tests.helpers import ON_CPU, QUICK, assert_same_model, colours, contents, examples, interrupted
 from tests.on_ranks import Small
 
 SETTINGS = "[settings]\n" + "".join(f"{name} = {json.dumps(value)}\n" for name, value in QUICK.items())
@@ -180,6 +180,14 @@ def test_a_folder_of_other_things_and_a_damaged_or_newer_record_are_refused(stud
         record.write_text(text)
         with pytest.raises(TailwiseError, match=message):
             WRITE(record.parent)
+
+
+def test_the_study_in_the_docs_runs_from_the_command_line(cli, photos, frozen, tmp_path):
+    (tmp_path / "heads.toml").write_text(*examples("studies.md", "toml"), encoding="utf-8")
+    flags = [f"--set={name}={value}" for name, value in frozen.items()]
+    result = cli("study", tmp_path / "heads.toml", "--data", photos, "--out", tmp_path / "out", *flags)
+    assert result.status == 0 and re.search(r"\| plain \| [\d.]+ \| \*70.10\* \| [\d.]+ \|\n", result.out)
+    assert str(tmp_path.parent) not in (tmp_path / "out/heads/study.json").read_text(encoding="utf-8")
 
 
 def test_names_stay_text_in_every_output(study):
