@@ -1,5 +1,6 @@
 """What users stored with any release opens in this one."""
 
+import csv
 import json
 import tarfile
 from pathlib import Path
@@ -32,6 +33,14 @@ def test_models_predict_as_they_did_and_extend(stored):
 @pytest.mark.pages
 def test_records_still_make_a_page(stored):
     assert "Before and after extending" in report.write(stored / "ride").read_text(encoding="utf-8")
+
+
+@pytest.mark.pages
+def test_studies_still_make_their_tables(stored):
+    report.write(stored / "studies")
+    for measure, score in json.loads((stored / "scores.json").read_text()).items():
+        with (stored / "studies" / measure / "tables.csv").open() as file:
+            assert [float(row["mean"]) for row in csv.DictReader(file)] == [pytest.approx(score)]
 
 
 def test_a_checkpoint_resumes(stored, caplog):

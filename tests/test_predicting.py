@@ -12,7 +12,7 @@ from PIL import Image
 import tailwise
 from tailwise import TailwiseError
 from tailwise.metrics.calibration import fit_temperature
-from tests.helpers import ON_CPU, QUICK, colours, examples
+from tests.helpers import ON_CPU, QUICK, colours, examples, write_folders
 
 DATA = colours({"red": 30, "green": 10, "blue": 2})
 GREY = np.full((8, 8, 3), 100, np.uint8)
@@ -77,6 +77,19 @@ def test_onnxruntime_fed_as_documented_agrees_with_predict(kind, frozen, cli, rn
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == model.classes
     assert model._trained.memory.pixels()[0].tobytes() not in out.read_bytes()
     assert "--overwrite" in cli("export", tmp_path / "model", "--out", out).err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["ride", "ldam", "bcl", "bic", "wa", "lucir", "podnet", "foster", "mafdrc"])
+def test_every_kind_of_head_reaches_onnx(method, cli, tmp_path):
+    model = tailwise.train(DATA, method=method, **QUICK)
+    (model if method in ("ride", "ldam", "bcl") else model.extend(colours({"pink": 20}), **ON_CPU)).save(tmp_path / "m")
+    assert cli("export", tmp_path / "m", "--out", tmp_path / "model.onnx").status == 0
+    paths = sorted(write_folders(tmp_path / "new", *colours({"red": 2, "pink": 2}, seed=1)).glob("*/*"))
+    exec(*examples("predicting.md"), documented := {})
+    answers = documented["classify"](onnxruntime.InferenceSession(tmp_path / "model.onnx"), paths)
+    expected = tailwise.load(tmp_path / "m", **ON_CPU).predict(paths)
+    assert answers == [(p.label, pytest.approx(p.confidence, abs=1e-4)) for p in expected]
 
 
 @pytest.mark.parametrize("method", ["replay", "eeil"])

@@ -27,6 +27,17 @@ def make_compressible(state):
             value.copy_(value.flatten()[torch.arange(value.numel()) % 13].view(value.shape))
 
 
+def store_studies(out, scratch):
+    """One of single runs and one of streams, with their records but no tensors. Returns each one's score."""
+    scores, data = {}, colours({"red": 8, "green": 6, "blue": 4, "pink": 2})
+    for measure, row in {"accuracy": "method = ['ce']", "average_accuracy": "tasks = [2]"}.items():
+        (grid := scratch / f"{measure}.toml").write_text(f"tables = ['{measure}']\nplots = []\n[rows]\n{row}")
+        scores[measure] = tailwise.study(grid, data, out, test=data, **QUICK)["results"][0]["mean"]
+    for path in [*out.rglob("*.safetensors"), *out.rglob("*.html"), *out.rglob("tables.*")]:
+        path.unlink()
+    return scores
+
+
 def main():
     with tempfile.TemporaryDirectory() as scratch, mock.patch("tailwise.report.write"):
         root, backbones = Path(scratch) / "examples", write_backbones(Path(scratch))
@@ -42,6 +53,7 @@ def main():
             model.save(root / name)
             expected[name] = [dict(prediction.top) for prediction in model.predict(TEST[0], top_k=3)]
         (root / "expected.json").write_text(json.dumps(expected))
+        (root / "scores.json").write_text(json.dumps(store_studies(root / "studies", Path(scratch))))
 
         with interrupted(after=1):
             tailwise.train(DATA, root / "unfinished", **UNFINISHED)
