@@ -34,6 +34,12 @@ def no_pages(request, monkeypatch):
         monkeypatch.setattr("tailwise.report.write", lambda folder: None)
 
 
+@pytest.fixture
+def shallow(monkeypatch):
+    """One block in each of the ResNet's stages, for tests that go through every method."""
+    monkeypatch.setattr("tailwise.networks.resnet32.BLOCKS", 1)
+
+
 @pytest.fixture(scope="session")
 def backbones(tmp_path_factory):
     return write_backbones(tmp_path_factory.mktemp("backbones"))

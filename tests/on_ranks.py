@@ -15,7 +15,7 @@ from tailwise.engine.checkpoint import Checkpoint
 from tailwise.engine.step import Step
 from tailwise.methods import METHODS
 from tailwise.networks.resnet32 import ResNet32
-from tests.helpers import ON_CPU, QUICK, colours, weights
+from tests.helpers import LEARNERS, ON_CPU, QUICK, colours, weights
 
 OLD, NEW = colours({"red": 18, "green": 8, "blue": 2}), colours({"yellow": 10, "cyan": 4})
 # Those that sum over the batch in more than a plain mean.
@@ -56,13 +56,9 @@ def without_chance_or_batch_norm():
         return {method: two_phases(method, crop="none", skip_operations="mirror") for method in EXACT}
 
 
-def with_everything():
+def with_everything(names):
     settings = {"augment": "curriculum", "levels": 1, "probe_size": 1, "batch_size": 9}
-    return {
-        name: two_phases(name, mix="cmo" if method.mixes else "none", **settings)
-        for name, method in METHODS.items()
-        if name not in ("ncm", "ridge")
-    }
+    return {name: two_phases(name, mix="cmo" if METHODS[name].mixes else "none", **settings) for name in names}
 
 
 def stream(out, die_after=None):
@@ -80,7 +76,7 @@ def stream(out, die_after=None):
 
 
 def first_launch(folder, backbone):
-    results = {"exact": without_chance_or_batch_norm(), "everything": with_everything()}
+    results = {"exact": without_chance_or_batch_norm(), "everything": with_everything(["gradient-reweighting"])}
     results["pretrained"] = weights(tailwise.train(OLD, recipe="finetune", backbone=backbone, epochs=2, **ON_CPU))
     torch.save(results, folder / f"rank-{ranks.rank()}.pt")
     stream(folder / "unbroken")
@@ -94,9 +90,11 @@ def second_launch(folder):
     (folder / f"dealt-{ranks.rank()}").write_text("\n".join(call.args[1].name for call in train.call_args_list))
 
 
+def every_method(folder):
+    torch.save(with_everything(LEARNERS), folder / f"rank-{ranks.rank()}.pt")
+
+
 if __name__ == "__main__":
     report.write = lambda folder: None
-    if sys.argv[2:]:
-        first_launch(Path(sys.argv[1]), sys.argv[2])
-    else:
-        second_launch(Path(sys.argv[1]))
+    _, job, folder, *arguments = sys.argv
+    globals()[job](Path(folder), *arguments)

@@ -9,6 +9,8 @@ from tailwise import TailwiseError
 from tailwise.methods import METHODS
 from tests.helpers import CLOSED_FORM, LEARNERS, ON_CPU, QUICK, assert_same_model, colours, interrupted
 
+pytestmark = pytest.mark.usefixtures("shallow")
+
 DATA = colours({"red": 11, "green": 5, "blue": 1})  # a class below the memory's quota, and a last batch of one
 NEW = colours({"yellow": 9, "cyan": 3})
 AWKWARD = [colours({"pink": 1}), colours({"red": 2})]  # a task of one class of one image, and one without a new class

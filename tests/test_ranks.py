@@ -11,7 +11,7 @@ from tests.helpers import assert_same_model, torchrun
 
 
 def test_two_ranks_learn_as_one_process_does_agree_resume_after_a_kill_and_share_a_study(backbones, tmp_path):
-    killed = torchrun("tests.on_ranks", tmp_path, backbones["transformers"])
+    killed = torchrun("tests.on_ranks", "first_launch", tmp_path, backbones["transformers"])
     assert "SIGKILL" in killed.stderr and (tmp_path / "killed/phase-02/checkpoint.safetensors").exists(), killed.stderr
 
     first, second = (torch.load(tmp_path / f"rank-{rank}.pt") for rank in (0, 1))
@@ -20,7 +20,7 @@ def test_two_ranks_learn_as_one_process_does_agree_resume_after_a_kill_and_share
     alone["eqlv2"]["objectives"] /= 2  # only the ratio of its totals counts, and the ranks keep means
     torch.testing.assert_close(first["exact"], alone, rtol=1e-4, atol=1e-5)
 
-    resumed = torchrun("tests.on_ranks", tmp_path)
+    resumed = torchrun("tests.on_ranks", "second_launch", tmp_path)
     assert resumed.returncode == 0, resumed.stderr
     models = [tailwise.load(tmp_path / name / "phase-02") for name in ("killed", "unbroken")]
     assert_same_model(*models)
@@ -30,6 +30,13 @@ def test_two_ranks_learn_as_one_process_does_agree_resume_after_a_kill_and_share
     runs = [tmp_path / "study/runs" / name for share in dealt for name in share]
     assert list(map(len, dealt)) == [3, 3] and sorted(runs) == sorted((tmp_path / "study/runs").iterdir())
     assert {tailwise.load(run).metrics["hardware"]["ranks"] for run in runs} == {1}
+
+
+@pytest.mark.slow
+def test_two_ranks_agree_in_every_method(tmp_path):
+    run = torchrun("tests.on_ranks", "every_method", tmp_path)
+    assert run.returncode == 0, run.stderr
+    torch.testing.assert_close(*(torch.load(tmp_path / f"rank-{rank}.pt") for rank in (0, 1)), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(("count", "rows"), [(2, 7), (3, 1), (4, 16)])

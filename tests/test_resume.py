@@ -70,6 +70,7 @@ def test_a_killed_process_resumes(photos, tmp_path):
     assert_same_model(tailwise.train(photos, out, resume=True, **settings), tailwise.train(photos, **settings))
 
 
+@pytest.mark.usefixtures("shallow")
 def test_a_disk_that_fills_at_any_write_leaves_a_whole_model_and_a_run_that_resumes(tmp_path):
     old, new = (tailwise.train(DATA, seed=seed, **QUICK) for seed in (0, 1))
     for writes in count():
@@ -115,6 +116,7 @@ def test_an_unfinished_run_is_not_mixed_with_another(data, change, message, tmp_
 
 
 @pytest.mark.parametrize("after", [2, 3])
+@pytest.mark.usefixtures("shallow")
 def test_a_stream_resumes_between_phases_and_inside_one(after, tmp_path):
     data = colours({"red": 9, "green": 7, "blue": 5, "pink": 3})
     settings = QUICK | {"recipe": "cifar-incremental", "tasks": 2, "base": 2, "test": data, "memory": 3}

@@ -18,6 +18,8 @@ from tailwise.methods.rebalance import rebalanced
 from tailwise.settings import Runtime, Settings
 from tests.helpers import LEARNERS, later_phase
 
+pytestmark = pytest.mark.usefixtures("shallow")
+
 META = torch.device("meta")
 
 

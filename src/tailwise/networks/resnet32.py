@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from tailwise.networks.heads import EXPERTS
 
+BLOCKS = 5  # in each stage
+
 
 class _PaddedShortcut(nn.Module):
     """Every other row and column, with zero channels before and after: a shortcut without parameters."""
@@ -45,7 +47,7 @@ def _stem() -> nn.Module:
 
 
 def _stage(inputs: int, width: int, conv_shortcuts: bool) -> nn.Module:
-    return nn.Sequential(*(_Block(first, width, conv_shortcuts) for first in (inputs, *[width] * 4)))
+    return nn.Sequential(*(_Block(first, width, conv_shortcuts) for first in (inputs, *[width] * (BLOCKS - 1))))
 
 
 def _initialise(network: nn.Module, mode: Literal["fan_in", "fan_out"]) -> None:
