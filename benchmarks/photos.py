@@ -38,6 +38,11 @@ def timed(*arguments: object, cache: Path) -> float:
     return round(time.perf_counter() - started, 1)
 
 
+def peak_gb() -> float:
+    """The most memory that any command has taken so far."""
+    return round(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9, 2)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("train")
@@ -62,7 +67,7 @@ def main() -> None:
         "command_seconds": first,
         "ratio": round(2 * first / (images * (before + after)), 2),
         "second_run_seconds": second,
-        "peak_gb": round(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9, 2),
+        "peak_gb": peak_gb(),
     }
     print(json.dumps(report, indent=2))
 

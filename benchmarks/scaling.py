@@ -6,14 +6,13 @@ Each copy of a photo is turned by another small angle, so that the feature cache
 import argparse
 import csv
 import json
-import resource
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from PIL import Image
 
-from benchmarks.photos import timed
+from benchmarks.photos import peak_gb, timed
 from tailwise.engine.hardware import Hardware
 from tailwise.settings import Runtime
 
@@ -22,8 +21,9 @@ def multiply(table: Path, copies: int, folder: Path) -> int:
     def write(row: dict[str, str]) -> None:
         (folder / row["label"]).mkdir(parents=True, exist_ok=True)
         with Image.open(table.parent / row["path"]) as image:
-            for angle in range(copies):
-                image.convert("RGB").rotate(angle).save(folder / row["label"] / f"{Path(row['path']).stem}-{angle}.jpg")
+            photo = image.convert("RGB")
+        for angle in range(copies):
+            photo.rotate(angle).save(folder / row["label"] / f"{Path(row['path']).stem}-{angle}.jpg")
 
     with table.open(encoding="utf-8") as file, ThreadPoolExecutor() as pool:
         return copies * len(list(pool.map(write, csv.DictReader(file))))
@@ -40,8 +40,7 @@ def main() -> None:
             photos, out, cache = (Path(scratch) / name for name in ("photos", "model", "cache"))
             images = multiply(arguments.train, copies, photos)
             seconds = timed("train", photos, "--backbone", arguments.backbone, "--out", out, cache=cache)
-        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
-        runs.append({"images": images, "seconds": seconds, "peak_gb": round(peak, 2)})
+        runs.append({"images": images, "seconds": seconds, "peak_gb": peak_gb()})
     hardware = Hardware.choose(Runtime()).describe()
     print(json.dumps({"hardware": hardware, "backbone": arguments.backbone, "runs": runs}, indent=2))
 
