@@ -8,8 +8,9 @@ import json
 from itertools import product
 
 import tailwise
+from tailwise import recipes
 
-METHODS, AUGMENTATIONS = ("ce", "gradient-reweighting"), ("none", "curriculum")
+RECIPE = recipes.read("finetune")
 
 
 def main() -> None:
@@ -17,18 +18,19 @@ def main() -> None:
     parser.add_argument("train")
     parser.add_argument("--group-column", required=True)
     parser.add_argument("--image-size", type=int, default=224)
-    parser.add_argument("--epochs", type=int, default=15)
+    parser.add_argument("--epochs", type=int, default=RECIPE["epochs"])
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--learning-rate", nargs="+", type=float, default=[RECIPE["learning_rate"]])
+    parser.add_argument("--augment", nargs="+", default=["none", "curriculum"])
+    parser.add_argument("--method", nargs="+", default=["ce", "gradient-reweighting"])
     common = vars(parser.parse_args()) | {"recipe": "finetune", "validation": 1 / 3, "evaluate_every": 0}
-    data = common.pop("train")
-    for augment, method in product(AUGMENTATIONS, METHODS):
-        varied = {"method": method, "augment": augment}
+    data, grid = common.pop("train"), {name: common.pop(name) for name in ("learning_rate", "augment", "method")}
+    for values in product(*grid.values()):
+        varied = dict(zip(grid, values, strict=True))
         metrics = tailwise.train(data, **common, **varied, memory=0).metrics
         scores = {name: metrics["validation"][name] for name in ("balanced_accuracy", "accuracy")}
-        about = {name: metrics["settings"][name] for name in ("seed", "epochs", "image_size")} | {
-            "hardware": metrics["hardware"]
-        }
-        print(json.dumps(varied | scores | about), flush=True)
+        about = {name: metrics["settings"][name] for name in ("seed", "epochs", "image_size")}
+        print(json.dumps(varied | scores | about | {"hardware": metrics["hardware"]}), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,20 @@
 """Time `tailwise train` with no options against the backbone's bare forward passes, and a second run.
 
-The bare passes are timed on a sample before and after the command, and scaled to its number of images.
+A machine's speed drifts, so the command is paused at intervals, and the bare passes are sampled in those pauses.
 """
 
 import argparse
 import json
 import os
 import resource
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from statistics import harmonic_mean
 
 import torch
 from transformers import AutoModel
@@ -20,21 +23,42 @@ from tailwise import recipes
 from tailwise.engine.hardware import Hardware
 from tailwise.settings import Runtime
 
+SLICE = 20
 
-def bare_seconds_per_image(hardware: Hardware, images: int, batch: int = 8) -> float:
+
+def bare_passes(hardware: Hardware, images: int = 32, batch: int = 8) -> Callable[[], float]:
+    """A function that runs the backbone on a few images and returns the seconds that each took."""
     model = AutoModel.from_pretrained(recipes.read("frozen")["backbone"]).to(hardware.device).eval()
     pixels = torch.randn(batch, 3, 224, 224, device=hardware.device)
-    with hardware.tuned(), torch.inference_mode(), hardware.autocast():
-        model(pixels).pooler_output.cpu()
-        started = time.perf_counter()
-        for _ in range(images // batch):
+
+    def sample() -> float:
+        with hardware.tuned(), torch.inference_mode(), hardware.autocast():
             model(pixels).pooler_output.cpu()
-    return (time.perf_counter() - started) / (images // batch * batch)
+            started = time.perf_counter()
+            for _ in range(images // batch):
+                model(pixels).pooler_output.cpu()
+        return (time.perf_counter() - started) / images
+
+    return sample
 
 
-def timed(*arguments: object, cache: Path) -> float:
+def timed(*arguments: object, cache: Path, in_pauses: Callable[[], None] = lambda: None) -> float:
+    """The seconds that a command runs for. Its pauses, one every `SLICE` seconds, do not count."""
     started, command = time.perf_counter(), [sys.executable, "-m", "tailwise", *map(str, arguments)]
-    subprocess.run(command, env=os.environ | {"TAILWISE_CACHE": str(cache)}, check=True, stdout=subprocess.DEVNULL)
+    with subprocess.Popen(command, env=os.environ | {"TAILWISE_CACHE": str(cache)}, stdout=subprocess.DEVNULL) as run:
+        while run.returncode is None:
+            try:
+                run.wait(SLICE)
+            except subprocess.TimeoutExpired:
+                run.send_signal(signal.SIGSTOP)
+                stopped = time.perf_counter()
+                try:
+                    in_pauses()
+                finally:
+                    run.send_signal(signal.SIGCONT)
+                started += time.perf_counter() - stopped
+    if run.returncode:
+        raise subprocess.CalledProcessError(run.returncode, command)
     return round(time.perf_counter() - started, 1)
 
 
@@ -47,25 +71,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("train")
     parser.add_argument("test")
-    parser.add_argument("--sample", type=int, default=320, help="bare passes, both before and after")
     parser.add_argument("--cache", type=Path, help="an empty folder to leave the features in")
     arguments = parser.parse_args()
     hardware = Hardware.choose(Runtime())
+    sample = bare_passes(hardware)
+    bare = [sample()]
     with tempfile.TemporaryDirectory() as scratch:
         out, cache = Path(scratch) / "model", arguments.cache or Path(scratch) / "cache"
         command = "train", arguments.train, "--test", arguments.test, "--out", out, "--overwrite"
-        before = bare_seconds_per_image(hardware, arguments.sample)
-        first = timed(*command, cache=cache)
-        after = bare_seconds_per_image(hardware, arguments.sample)
+        first = timed(*command, cache=cache, in_pauses=lambda: bare.append(sample()))
         second = timed(*command, "--method", "balanced-softmax", cache=cache)
         classes = json.loads((out / "metrics.json").read_bytes())["test"]["classes"].values()
     images = sum(row["training_count"] + row["support"] for row in classes)
     report = {
         "hardware": hardware.describe(),
         "images": images,
-        "bare_seconds": [round(images * before, 1), round(images * after, 1)],
+        "bare_seconds": round(images * harmonic_mean(bare), 1),
+        "bare_seconds_by_sample": [round(images * seconds) for seconds in bare],
         "command_seconds": first,
-        "ratio": round(2 * first / (images * (before + after)), 2),
+        "ratio": round(first / (images * harmonic_mean(bare)), 2),
         "second_run_seconds": second,
         "peak_gb": peak_gb(),
     }
