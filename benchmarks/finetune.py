@@ -8,9 +8,9 @@ import json
 from itertools import product
 
 import tailwise
-from tailwise import recipes
+from tailwise.api import plan
 
-RECIPE = recipes.read("finetune")
+RECIPE = plan.for_training("finetune", {}).settings
 
 
 def main() -> None:
@@ -18,9 +18,9 @@ def main() -> None:
     parser.add_argument("train")
     parser.add_argument("--group-column", required=True)
     parser.add_argument("--image-size", type=int, default=224)
-    parser.add_argument("--epochs", type=int, default=RECIPE["epochs"])
+    parser.add_argument("--epochs", type=int, default=RECIPE.epochs)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--learning-rate", nargs="+", type=float, default=[RECIPE["learning_rate"]])
+    parser.add_argument("--learning-rate", nargs="+", type=float, default=[RECIPE.learning_rate])
     parser.add_argument("--augment", nargs="+", default=["none", "curriculum"])
     parser.add_argument("--method", nargs="+", default=["ce", "gradient-reweighting"])
     common = vars(parser.parse_args()) | {"recipe": "finetune", "validation": 1 / 3, "evaluate_every": 0}
