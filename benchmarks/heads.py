@@ -30,6 +30,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("train", type=Path, help="a CSV file with a column 'label'")
     parser.add_argument("--group-column", required=True)
+    parser.add_argument("--backbone", default="facebook/dinov2-small")
     parser.add_argument("--late", type=int, default=6, help="how many of the rarest classes are added by extending")
     arguments = parser.parse_args()
     table = pyarrow.csv.read_csv(arguments.train)
@@ -45,6 +46,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         path = {name: Path(scratch) / f"{name}.csv" for name in ("all", "early", "late", "held")}
         common = {"test": path["held"], "images": arguments.train.parent, "validation": 0, "evaluate_every": 0}
+        common["backbone"] = arguments.backbone
         for kept, held in StratifiedGroupKFold(5, shuffle=True, random_state=0).split(labels, labels, groups):
             part, is_late = table.take(kept), pc.field("label").isin(late)
             parts = part, part.filter(~is_late), part.filter(is_late), table.take(held)
