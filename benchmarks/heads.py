@@ -14,6 +14,7 @@ import pyarrow.csv
 from sklearn.model_selection import StratifiedGroupKFold
 
 import tailwise
+from tailwise import recipes
 
 HEADS = [
     {"method": "ce"},
@@ -30,7 +31,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("train", type=Path, help="a CSV file with a column 'label'")
     parser.add_argument("--group-column", required=True)
-    parser.add_argument("--backbone", default="facebook/dinov2-small")
+    parser.add_argument("--backbone", default=recipes.read("frozen")["backbone"])
     parser.add_argument("--late", type=int, default=6, help="how many of the rarest classes are added by extending")
     arguments = parser.parse_args()
     table = pyarrow.csv.read_csv(arguments.train)

@@ -83,13 +83,14 @@ def main() -> None:
         second = timed(*command, "--method", "balanced-softmax", cache=cache)
         classes = json.loads((out / "metrics.json").read_bytes())["test"]["classes"].values()
     images = sum(row["training_count"] + row["support"] for row in classes)
+    bare_seconds = images * harmonic_mean(bare)  # samples are even in time, so it is their speeds that average
     report = {
         "hardware": hardware.describe(),
         "images": images,
-        "bare_seconds": round(images * harmonic_mean(bare), 1),
+        "bare_seconds": round(bare_seconds, 1),
         "bare_seconds_by_sample": [round(images * seconds) for seconds in bare],
         "command_seconds": first,
-        "ratio": round(first / (images * harmonic_mean(bare)), 2),
+        "ratio": round(first / bare_seconds, 2),
         "second_run_seconds": second,
         "peak_gb": peak_gb(),
     }
