@@ -23,10 +23,10 @@ from tailwise import recipes
 from tailwise.engine.hardware import Hardware
 from tailwise.settings import Runtime
 
-SLICE = 20
+SLICE = 90
 
 
-def bare_passes(hardware: Hardware, images: int = 32, batch: int = 8) -> Callable[[], float]:
+def bare_passes(hardware: Hardware, images: int = 16, batch: int = 8) -> Callable[[], float]:
     """A function that runs the backbone on a few images and returns the seconds that each took."""
     model = AutoModel.from_pretrained(recipes.read("frozen")["backbone"]).to(hardware.device).eval()
     pixels = torch.randn(batch, 3, 224, 224, device=hardware.device)

@@ -89,25 +89,10 @@ def test_fine_tuning_starts_from_the_published_weights_and_moves_them(backbones)
     assert 0 < change < 0.1 * published.norm() and model.settings["learning_rate"] == 0.02
 
 
-@pytest.mark.parametrize(
-    ("recipe", "given", "rate"),
-    [
-        ("finetune", {}, 0.1),
-        ("finetune", {"backbone": "resnet18.a1_in1k"}, 0.1),
-        ("finetune", {"backbone": "microsoft/resnet-50"}, 0.02),
-        ("finetune", {"learning_rate": 0.05}, 0.05),
-        ("cifar-lt", {"backbone": "microsoft/resnet-50"}, 0.1),
-        ("finetune", {"backbone": "microsoft/resnet-50", "pretrained": False}, 0.1),
-    ],
-)
-def test_only_the_weights_that_a_high_rate_was_measured_on_get_it(recipe, given, rate):
-    assert plan.for_training(recipe, given).settings.learning_rate == rate
-
-
 def test_without_a_network_the_message_says_what_to_do(monkeypatch, tmp_path):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    with pytest.raises(TailwiseError, match=r"Cannot download facebook/dinov2-small.*--backbone FOLDER"):
+    with pytest.raises(TailwiseError, match=r"Cannot download facebook/dinov2-base.*--backbone FOLDER"):
         tailwise.train(DATA)
 
 

@@ -1,4 +1,4 @@
-"""What users stored with any release opens in this one."""
+"""What users stored with any release opens in this one, and what their programs name is still here."""
 
 import csv
 import json
@@ -10,6 +10,7 @@ import pytest
 import tailwise
 from tailwise import report
 from tailwise.store.folder import FORMAT
+from tests import surface
 from tests.helpers import ON_CPU, colours
 from tests.stored.make import DATA, TEST, UNFINISHED
 
@@ -20,6 +21,11 @@ def stored(request, tmp_path):
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(tmp_path / "stored")
     return tmp_path / "stored"
+
+
+def test_no_public_name_is_lost_and_none_is_added_unawares():
+    assert surface.promised() - surface.offered() == set()
+    assert surface.offered() - surface.promised() == set(), "To promise these, run `python -m tests.surface`."
 
 
 def test_models_predict_as_they_did_and_extend(stored):

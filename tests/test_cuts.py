@@ -3,9 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tailwise
 from tailwise import TailwiseError
 from tailwise.data import cuts, holdout
 from tailwise.data.listing import Labelled
+from tests.helpers import QUICK, colours
 
 ORDER_1993 = (
     "68 56 78 8 23 84 90 65 74 76 40 89 3 92 55 9 26 80 43 38 58 70 77 1 85 19 17 50 28 53 13 81 45 82 6 59 83 16 15 "
@@ -35,6 +37,24 @@ def test_the_long_tail_is_drawn_as_in_the_papers():
         legacy.shuffle(rows)
         expected += list(rows[:count])
     assert cuts.long_tail(CIFAR, 100).rows.tolist() == sorted(expected)
+
+
+@given(st.lists(st.integers(6, 30), min_size=1, max_size=6), st.integers(1, 5))
+def test_a_reserve_is_balanced_and_shares_no_image_with_the_rest(counts, count):
+    rest, reserved = cuts.reserve(labelled(counts), count)
+    assert set(reserved.counts) == {count}
+    assert sorted([*rest.rows, *reserved.rows]) == list(range(sum(counts)))
+
+
+def test_a_run_with_a_reserve_cuts_its_tail_from_the_rest_and_scores_no_test_image():
+    data = colours({"blue": 12, "green": 12, "red": 12})
+    model = tailwise.train(data, test=data, reserve=4, imbalance=4, **QUICK)
+    assert model.counts == {"blue": 8, "green": 4, "red": 2}
+    assert [row["support"] for row in model.metrics["validation"]["classes"].values()] == [4, 4, 4]
+    assert "test" not in model.metrics and not any("test" in record for record in model.history)
+    assert model.extend(colours({"pink": 2})).counts["pink"] == 2
+    with pytest.raises(TailwiseError, match="'blue' has only 12"):
+        tailwise.train(data, reserve=12, **QUICK)
 
 
 def test_the_shuffled_order_is_the_published_one():

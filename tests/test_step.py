@@ -1,6 +1,6 @@
 """What a GPU needs of a step, shown without one: meta tensors have no values to read and no CPU to mix with."""
 
-import sys
+import copy
 
 import numpy as np
 import pytest
@@ -32,11 +32,6 @@ class OneDevice(TorchDispatchMode):
             return operation(*arguments, **named or {})
 
 
-@pytest.fixture(autouse=True)
-def fused_on_meta(monkeypatch):
-    monkeypatch.setattr(sys.modules["torch.optim.sgd"], "_device_dtype_check_for_fused", lambda *arguments: None)
-
-
 @pytest.mark.parametrize("method", LEARNERS)
 def test_a_step_neither_waits_for_the_device_nor_mixes_devices(method, rng):
     kind = METHODS[method]
@@ -48,6 +43,22 @@ def test_a_step_neither_waits_for_the_device_nor_mixes_devices(method, rng):
         with OneDevice():
             step(batch)
         assert all(value.grad is not None for value in step.parameters() if value.requires_grad)
+
+
+@pytest.mark.parametrize("momentum", [0, 0.9])
+def test_steps_are_those_of_pytorchs_optimiser(momentum, rng):
+    method, phase = later_phase("ce", momentum=momentum, weight_decay=0.1)
+    stage, cpu = method.stage(phase), torch.device("cpu")
+    step = Step(stage, Hardware(cpu))
+    step.learning_rate.fill_(0.01)
+    twin = copy.deepcopy(stage.network)
+    optimiser = torch.optim.SGD(twin.parameters(), lr=0.01, momentum=momentum, weight_decay=0.1)
+    for batch in batches(stage, Feed(stage.data, cpu), np.arange(44), None, 0, rng):
+        step(batch)
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(twin(batch.images).logits, batch.labels).backward()
+        optimiser.step()
+    torch.testing.assert_close(stage.network.state_dict(), twin.state_dict(), rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("fault", [lambda x: x.sum().item(), lambda x: x[x > 0], lambda x: x + torch.ones(3)])

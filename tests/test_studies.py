@@ -68,6 +68,13 @@ def test_tables_hold_the_mean_spread_and_gain_of_the_same_runs_made_by_hand(stud
     assert r"& \textit{38.49} &" in (outcome["folder"] / "tables.tex").read_text(encoding="utf-8")
 
 
+def test_the_gain_of_a_stream_is_in_average_accuracy(study):
+    grid = 'tasks = 1\nbase = 2\n[rows]\nidle = { learning_rate = 1e-9 }\nbusy = { versus = "idle", epochs = 9 }'
+    results = study(grid, 'tables = ["average_accuracy", "gain"]\nplots = []')["results"]
+    idle, busy, gain = (result["mean"] for result in results)
+    assert gain == pytest.approx(busy - idle) and gain != 0
+
+
 def test_runs_are_shared_by_what_they_resolve_to_and_by_the_content_of_their_data(study, photos, tmp_path):
     study()
     before, moved = contents(tmp_path / "out/runs"), shutil.copytree(photos, tmp_path / "moved")
@@ -207,7 +214,7 @@ def test_every_shipped_study_has_valid_settings(name):
         own = {
             key: value for key, value in cell.settings.items() if key not in ("tasks", "base", "order", "group_levels")
         }
-        assert plan.for_training(own.pop("recipe"), own).settings.epochs in (90, 160, 200)
+        assert plan.for_training(own.pop("recipe"), own).settings.epochs in (60, 90, 100, 160, 200)
 
 
 @pytest.mark.slow
@@ -218,6 +225,8 @@ def test_every_shipped_study_runs_to_its_tables_and_plots(tmp_path):
         grid, tiny = definition.read(name), ON_CPU | {"image_size": 8, "epochs": 2, "learning_rate": 0.01}
         if any("tasks" in cell.settings for cell in grid.cells.values()):
             tiny |= {"tasks": 2, "base": 0, "classes": 6, "backbone": "resnet32-conv", "imbalance": 10}
+        if name.startswith("search"):
+            tiny |= {"reserve": 2, "classes": 6}
         with mock.patch("tailwise.report.folders", lambda root, name=name: [root / name]):  # draw each only once
             outcome = tailwise.study(name, data, tmp_path / "out", test=test, **tiny)
         assert {path.stem for path in outcome["folder"].glob("*.svg")} == set(grid.plots), name

@@ -127,6 +127,7 @@ class Settings(Architecture, Reading, Runtime):
 
     imbalance: float | None = Field(None, ge=1)
     classes: int | None = Field(None, ge=1)
+    reserve: int = Field(0, ge=0)
     validation: float = Field(0, ge=0, lt=1)
     refit: bool = False
 
@@ -139,6 +140,7 @@ class Settings(Architecture, Reading, Runtime):
     schedule: Literal["steps", "cosine"] = "steps"
     milestones: tuple[Fraction, ...] = (0.8, 0.9)
     rate_drop: Fraction = 0.01
+    average_last: Fraction = 0
 
     crop: Literal["pad", "resized", "none"] = "pad"
     crop_padding: Fraction = 0.125
@@ -149,6 +151,7 @@ class Settings(Architecture, Reading, Runtime):
     colour_jitter: Fraction = 0
     augment: Augmentation = "none"
     skip_operations: tuple[str, ...] = ()
+    steady_operations: bool = False
     curriculum: Literal["per-class", "shared", "fixed"] = "per-class"
     levels: Level | dict[str, Level] | None = None
     augment_probability: Fraction = 0.5

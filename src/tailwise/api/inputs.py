@@ -71,6 +71,9 @@ def cut(whole: Mapping[str, Listing], settings: Settings, known: Sequence[str] =
     listing = listing.respelt(known)
     if settings.classes is not None:
         listing = cuts.subset_of_classes(listing, settings.classes)
+    if settings.reserve:  # in place of all other splits, so that a search cannot see the test images
+        listing, reserved = cuts.reserve(listing, settings.reserve)
+        splits = {"validation": reserved}
     if settings.imbalance is not None:
         listing = cuts.long_tail(listing, settings.imbalance)
     classes = _check_classes([*known, *listing.classes], settings)

@@ -22,9 +22,7 @@ from tailwise.store.trained import Trained
 
 Recipe = str | os.PathLike[str]
 # These belong to one run or one data set.
-_NOT_INHERITED = {*Runtime.model_fields, *Reading.model_fields, "imbalance", "classes", "levels"}
-# The best rate differs widely between sets of weights. These are measured (docs/results.md); others get a cautious one.
-_FINE_TUNING_RATES, _CAUTIOUS_RATE = {"resnet18.a1_in1k": 0.1}, 0.02
+_NOT_INHERITED = {*Runtime.model_fields, *Reading.model_fields, "imbalance", "classes", "reserve", "levels"}
 
 
 @dataclass(frozen=True)
@@ -55,14 +53,14 @@ class Plan:
 
 
 def for_training(recipe: Recipe, given: Mapping[str, Any]) -> Plan:
-    return _resolve(recipes.read(recipe), given)
+    return _resolve(recipes.read(recipe, given.get("backbone")), given)
 
 
 def for_extending(trained: Trained, recipe: Recipe | None, given: Mapping[str, Any]) -> Plan:
     """The model's saved settings stand in for the recipe, or lie beneath it if one is named."""
     saved = {name: value for name, value in trained.run["settings"].items() if name not in _NOT_INHERITED}
     architecture = trained.network.architecture.model_dump()
-    named = {} if recipe is None else recipes.read(recipe)
+    named = {} if recipe is None else recipes.read(recipe, architecture["backbone"])
     layers = [saved, architecture, {name: value for name, value in named.items() if name not in architecture}]
     trained_by = METHODS.get(saved["method"])
     if trained_by is None:  # a user's own, which this process has not registered
@@ -117,10 +115,6 @@ def _resolve(*layers: Mapping[str, Any]) -> Plan:
             raise TailwiseError(f"The setting {name} belongs to {', '.join(owners)}, not to {kind.name}.")
         raise unknown("setting", name, [*Settings.model_fields, *kind.model_fields])
     settings = Settings.parse({name: value for name, value in values.items() if name in Settings.model_fields})
-    fine_tunes = settings.pretrained and not settings.frozen and settings.backbone not in OWN_BACKBONES
-    if fine_tunes and "learning_rate" not in values:
-        rate = _FINE_TUNING_RATES.get(settings.backbone.removeprefix("timm/"), _CAUTIOUS_RATE)
-        settings = settings.model_copy(update={"learning_rate": rate})
     method = kind.parse({name: value for name, value in values.items() if name in kind.model_fields})
     method.check(settings)
     rebalance.check(method, settings)

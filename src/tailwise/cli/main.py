@@ -1,6 +1,8 @@
 """The commands."""
 
+import atexit
 import codecs
+import gc
 import json
 import logging
 import sys
@@ -206,7 +208,7 @@ def list_choices(as_json: Json = False) -> None:
     choices = {
         "methods": list(METHODS),
         "recipes": recipes.names(),
-        "backbones": [*OWN_BACKBONES, "facebook/dinov2-small", "timm/resnet18.a1_in1k"],
+        "backbones": [*OWN_BACKBONES, "facebook/dinov2-base", "facebook/dinov2-small", "timm/resnet18.a1_in1k"],
         "augmentations": Settings.choices("augment"),
         "mixers": Settings.choices("mix"),
         "rebalancers": Settings.choices("rebalance"),
@@ -228,6 +230,9 @@ class _ToConsole(logging.Handler):
 
 
 def main() -> None:
+    # PyTorch's import makes a great many lasting objects. Searching them for cycles, then and at exit, takes seconds.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     log.handlers = [_ToConsole()]
     log.setLevel(logging.INFO)
     try:

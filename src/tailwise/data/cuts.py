@@ -1,7 +1,6 @@
-"""Cutting a data set down: a subset of its classes, a long tail, the tasks of a stream.
+"""Cutting a data set down: a subset of its classes, a reserve, a long tail, the tasks of a stream.
 
-The first two and the class order use NumPy's legacy generator with the papers' fixed seeds, so they are
-the same in every run.
+All use NumPy's legacy generator with fixed seeds, the papers' where they have one, so they are the same in every run.
 """
 
 from typing import TypeVar
@@ -22,6 +21,16 @@ def subset_of_classes(data: Data, count: int) -> Data:
     if count > len(data.classes):
         raise TailwiseError(f"Cannot keep {count} classes: the data has {len(data.classes)}.")
     return data.with_classes([data.classes[label] for label in sorted(class_order(len(data.classes))[:count])])
+
+
+def reserve(data: Data, count: int) -> tuple[Data, Data]:
+    """The rest, and `count` images of each class. Taken before a long tail is cut, those can score the rare classes."""
+    if (least := int(data.counts.min())) <= count:
+        name = data.classes[data.counts.argmin()]
+        raise TailwiseError(f"Cannot reserve {count:,} images of each class: {name!r} has only {least:,}.")
+    rng = np.random.RandomState(1)
+    held = np.concatenate([rng.permutation(rows)[:count] for rows in data.rows_by_class()])
+    return data.select(np.setdiff1d(np.arange(len(data)), held)), data.select(np.sort(held))
 
 
 def long_tail_counts(head: int, classes: int, ratio: float) -> list[int]:

@@ -2,10 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim.sgd import sgd
+from torch.optim.swa_utils import AveragedModel
 
 from tailwise import ranks
 from tailwise.engine.hardware import Hardware
@@ -25,11 +28,13 @@ class _Loss(nn.Module):
 
 
 class Step(nn.Module):
-    """Its `state_dict` is all that a stage needs to go on: network, objective and momentum."""
+    """Its `state_dict` is all that a stage needs to go on: network, objective, momentum and mean weights."""
 
     def __init__(self, stage: Stage, hardware: Hardware) -> None:
         super().__init__()
         self.network, self.objective = stage.network, stage.objective
+        if stage.settings.average_last:
+            self.average = AveragedModel(stage.network, use_buffers=True).requires_grad_(False)
         hardware.place(self)
         if stage.teacher is not None:
             hardware.place(stage.teacher.eval().requires_grad_(False))
@@ -37,37 +42,40 @@ class Step(nn.Module):
         self.loss_sum = torch.zeros((), device=hardware.device)
         self.learning_rate = torch.zeros((), device=hardware.device)
 
-        parameters = {name: value for name, value in self.named_parameters() if value.requires_grad}
-        by_decay = defaultdict(list)
-        for parameter in parameters.values():
-            decays = not any(parameter is other for other in stage.undecayed)
-            by_decay[stage.settings.weight_decay * decays].append(parameter)
-        self._optimiser = torch.optim.SGD(
-            [{"params": group, "weight_decay": decay, "lr": self.learning_rate} for decay, group in by_decay.items()],
-            momentum=stage.settings.momentum,
-            fused=True,
+        self._sgd = partial(
+            sgd, fused=True, momentum=stage.settings.momentum, dampening=0, nesterov=False, maximize=False
         )
+        self._by_decay: dict[float, dict[Tensor, Tensor]] = defaultdict(dict)  # each parameter's momentum
+        self.momentum = nn.Module()
+        for name, parameter in [(name, value) for name, value in self.named_parameters() if value.requires_grad]:
+            decay = 0.0 if any(parameter is other for other in stage.undecayed) else stage.settings.weight_decay
+            buffer = self._by_decay[decay][parameter] = torch.zeros_like(parameter)
+            self.momentum.register_buffer(name.replace(".", "-"), buffer)
         by_class = (value for name, value in self.network.head.named_parameters() if name in ("weight", "bias"))
         rows = [value.detach()[: stage.fixed_rows] for value in by_class if stage.fixed_rows]
         self._fixed = [(view, view.clone()) for view in rows]
-        self.momentum = nn.Module()
-        for name, parameter in parameters.items():
-            buffer = self._optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-            self.momentum.register_buffer(name.replace(".", "-"), buffer)
         loss: nn.Module = _Loss(stage, hardware.compile)
         if ranks.count() > 1:  # a static graph may leave out parameters, as some pretrained backbones do
             loss = DistributedDataParallel(loss, static_graph=True)
         self._loss = loss.__call__  # not the module itself, which would enter the state a second time
 
     def forward(self, batch: Batch) -> None:
-        self._optimiser.zero_grad()
+        self.zero_grad()
         with self._hardware.autocast():
             loss = self._loss(batch)
         loss.backward()
-        self._optimiser.step()
+        self._descend()
         for view, values in self._fixed:
             view.copy_(values)
         self.loss_sum.add_(loss.detach(), alpha=len(batch.labels))
+
+    @torch.no_grad()
+    def _descend(self) -> None:
+        """The function behind `torch.optim.SGD`. The class would import PyTorch's compiler, which takes seconds."""
+        for decay, momenta in self._by_decay.items():
+            gradients = {parameter: parameter.grad for parameter in momenta if parameter.grad is not None}
+            buffers: list[Tensor | None] = [momenta[parameter] for parameter in gradients]
+            self._sgd(list(gradients), list(gradients.values()), buffers, lr=self.learning_rate, weight_decay=decay)
 
     def agree(self) -> None:
         """End an epoch with the same state on every rank: the mean loss, and the first rank's BatchNorm statistics."""

@@ -92,6 +92,5 @@ class Extractor:
     def identity(self) -> str:
         """A digest of all that the features depend on."""
         preprocessing = self.architecture.model_dump(include={*Framing.model_fields, "mean", "std"})
-        digest = hashlib.sha256(json.dumps([self.source.config, preprocessing], sort_keys=True).encode())
-        digest.update(self.source.weights or b"")
-        return digest.hexdigest()[:32]
+        about = json.dumps([self.source.config, self.source.checksum, preprocessing], sort_keys=True)
+        return hashlib.sha256(about.encode()).hexdigest()[:32]

@@ -1,7 +1,9 @@
 """Fetching a backbone's configuration, preprocessing and weights. Nothing is built or unpickled here."""
 
+import hashlib
 import json
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,10 @@ class Source:
 
     config: dict[str, Any]  # config.json
     weights: bytes | None = field(repr=False)  # model.safetensors; None for random weights
+
+    @cached_property
+    def checksum(self) -> str:
+        return hashlib.sha256(self.weights or b"").hexdigest()
 
     @property
     def is_timm(self) -> bool:

@@ -35,7 +35,8 @@ from tailwise.store.trained import Trained
 
 FORMAT = 1
 MANIFEST, CHECKPOINT = "model.json", "checkpoint.safetensors"
-_TENSOR_FILE = r"^(weights|memory|backbone)-[0-9a-f]{16}\.safetensors$"
+_DIGITS = 16
+_TENSOR_FILE = rf"^(weights|memory|backbone)-[0-9a-f]{{{_DIGITS}}}\.safetensors$"
 _TensorFile = Annotated[str, StringConstraints(pattern=_TENSOR_FILE)]
 _BACKBONE = "encoder.backbone."
 
@@ -75,7 +76,7 @@ def versions() -> dict[str, str]:
 
 
 def digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
+    return hashlib.sha256(content).hexdigest()[:_DIGITS]
 
 
 def fingerprint(trained: Trained) -> str:
@@ -92,13 +93,13 @@ def write(trained: Trained, folder: Path) -> None:
     contents = {
         "weights": safetensors.torch.save(on_host(state)),
         "memory": safetensors.numpy.save({"images": trained.memory.pixels(), "labels": trained.memory.labels}),
-        "backbone": source.weights if source else None,
     }
-    names: dict[str, Any] = {}
+    digests = {kind: digest(content) for kind, content in contents.items()}
+    if source and source.weights is not None:  # large, and its checksum is known
+        contents["backbone"], digests["backbone"] = source.weights, source.checksum[:_DIGITS]
+    names: dict[str, Any] = {kind: f"{kind}-{digests[kind]}.safetensors" for kind in contents}
     for kind, content in contents.items():
-        if content is not None:
-            names[kind] = f"{kind}-{digest(content)}.safetensors"
-            files.write(folder / names[kind], content)
+        files.write(folder / names[kind], content)
     classes = zip(
         trained.classes, trained.counts.tolist(), trained.levels.tolist(), trained.arrivals.tolist(), strict=True
     )

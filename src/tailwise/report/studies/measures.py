@@ -25,7 +25,12 @@ def _spread(metrics: Metrics) -> float | None:
     return pstdev(metrics["weight_norms"].values()) if "weight_norms" in metrics else None
 
 
-_COSTS = {
+def _headline(metrics: Metrics) -> float:
+    return metrics["average_accuracy"] if "phases" in metrics else _scores(metrics)["accuracy"]
+
+
+_OF_BOTH = {
+    "gain": Measure("gain", "Gain in accuracy (points)", _headline),  # less that of its `versus`
     "seconds": Measure(
         "seconds", "Seconds of training", lambda m: sum(phase["epoch_seconds"] for phase in m.get("phases", [m])), 1, 0
     ),
@@ -44,7 +49,6 @@ OF_RUNS = {
     "many": Measure("many", "Classes of over 100 images (%)", lambda m: _scores(m)["groups"]["many"]),
     "medium": Measure("medium", "Classes of 20 to 100 images (%)", lambda m: _scores(m)["groups"]["medium"]),
     "few": Measure("few", "Classes of under 20 images (%)", lambda m: _scores(m)["groups"]["few"]),
-    "gain": Measure("gain", "Gain in accuracy (points)", lambda m: _scores(m)["accuracy"]),  # less that of its `versus`
     "weight_norm_spread": Measure(
         "weight-norm spread", "Standard deviation of the classes' L1 weight norms", _spread, 1, 3
     ),
@@ -55,7 +59,7 @@ OF_RUNS = {
         1,
         3,
     ),
-    **_COSTS,
+    **_OF_BOTH,
 }
 OF_STREAMS = {
     "average_accuracy": Measure(
@@ -74,6 +78,6 @@ OF_STREAMS = {
     "tail_forgetting": Measure(
         "tail forgetting", "Forgetting, under 20 images (points)", lambda m: m["group_forgetting"]["few"]
     ),
-    **_COSTS,
+    **_OF_BOTH,
 }
 MEASURES = OF_RUNS | OF_STREAMS
