@@ -49,6 +49,11 @@ def test_columns_named_by_flags_and_labels_left_out(read):
     assert read(text, **flags) == {"images/007.jpg": "cat"}
 
 
+def test_the_images_folder_may_be_the_one_that_the_rows_start_with(read, tmp_path):
+    text = "path,label\nimages/007.jpg,cat\nImages\\b,dog\nothers/é.webp,dog\n"
+    assert list(read(text, images=tmp_path / "images")) == ["images/007.jpg", "images/b.PNG", "images/others/é.webp"]
+
+
 def test_a_split_column(read):
     assert read("path,label,split\n007,cat,Train\nb,dog,val\n", "validation") == {"images/b.PNG": "dog"}
 

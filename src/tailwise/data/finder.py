@@ -43,6 +43,8 @@ class Finder:
         if written.anchor:  # keep the last folder if it is the class's: another class may have such a file too
             shortest = 2 if _key(written.parent.name) == _key(label) else 1
             keys = [keys[0][start:] for start in range(len(keys[0]) - shortest + 1)]
+        elif keys[0][:1] == _key(self.root.resolve().name):  # the folder that was given is the one that it starts with
+            keys.append(keys[0][1:])
         for key in keys:
             matches = self._by_ending.get(key, [])
             if len(matches) > 1:
