@@ -17,8 +17,7 @@ import tailwise
 from tailwise import recipes
 
 HEADS = [
-    {"method": "ce"},
-    {"method": "ce-drw"},
+    *({"method": method, "weight_decay": 0.002} for method in ("ce", "ce-drw")),
     {"method": "ncm"},
     *({"method": "ridge", "ridge_penalty": penalty} for penalty in (0.01, 0.1)),
     *({"method": "gradient-reweighting", "weight_decay": decay} for decay in (0.001, 0.002, 0.005)),
@@ -55,7 +54,7 @@ def main() -> None:
                 pyarrow.csv.write_csv(rows, file)
             for head in HEADS:
                 tally(" ".join(map(str, head.values())), tailwise.train(path["all"], **common, **head))
-            early = tailwise.train(path["early"], **common)
+            early = tailwise.train(path["early"], **common, weight_decay=0.002)
             for name, settings in EXTENDING.items():
                 tally(name, early.extend(path["late"], **common, **settings))
 
