@@ -55,7 +55,7 @@ def demo(
     out: Annotated[Path | None, Option(help="Keep the images and the models in this folder.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier demo in --out.")] = False,
 ) -> None:
-    """Train, extend, predict and report on handwritten digits, offline."""
+    """Take a tour on handwritten digits, offline. It trains, extends, predicts and reports."""
     from tailwise.api.demo import tour
 
     log.info("Training four small models on scikit-learn's digits...")
@@ -68,7 +68,7 @@ def demo(
 @app.command()
 @with_flags(TEST | READING)
 def inspect(data: Data, as_json: Json = False, **given: Any) -> None:
-    """Count the classes, and find missing, unreadable and duplicate images."""
+    """Count the classes, and find missing, broken and repeated images."""
     findings = tailwise.inspect(data, **given)
     if as_json:
         print(json.dumps(findings, indent=2))
@@ -153,6 +153,7 @@ def predict(
     else:
         with files.atomic(out) as file:
             spreadsheet.write(predictions, codecs.getwriter("utf-8")(file), top_k)
+        log.info(f"The labels are in {out}.")
 
 
 @app.command()
@@ -166,7 +167,7 @@ def evaluate(
     precision: Precision = "auto",
     **given: Any,
 ) -> None:
-    """Score a model on labelled images: the test split, if DATA has splits."""
+    """Score a model on labelled images. If DATA has splits, the test split is scored."""
     scores = tailwise.load(model, device=device, precision=precision).evaluate(data, prior=prior, **given)
     if as_json:
         print(json.dumps(scores, indent=2))
@@ -181,7 +182,7 @@ def export(
     prior: Prior = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the file.")] = False,
 ) -> None:
-    """Write ONNX, with class names and preprocessing and without the memory."""
+    """Write a model as ONNX. The file has the class names and the preprocessing, but not the memory."""
     tailwise.load(model, device="cpu").export(out, prior=prior, overwrite=overwrite)
     log.info(f"The exported model is in {out}.")
 

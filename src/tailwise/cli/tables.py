@@ -107,9 +107,9 @@ def inspection(findings: Mapping[str, Any]) -> None:
     rows.append(("largest ÷ smallest", *(f"{split['imbalance'] or 1:.1f}" for split in splits)))
     _table([f"{len(counts):,} classes", *findings["splits"]], rows)
     lists = {
-        "Rows without a file": findings["missing"],
+        "Missing files": findings["missing"],
         "Unreadable files": [f"{file['path']}: {file['error']}" for file in findings["unreadable"]],
-        "Images without a row": findings["unlisted"],
+        "Images without a label": findings["unlisted"],
     }
     for where in ("across", "within"):
         lists[f"Duplicates {where} splits"] = [
