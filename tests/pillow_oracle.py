@@ -42,26 +42,3 @@ PILLOW = {
     "translate-x": lambda image, s, sign: _affine(image, 1, 0, sign * 10 * s / 3, 0, 1, 0),
     "translate-y": lambda image, s, sign: _affine(image, 1, 0, 0, 0, 1, sign * 10 * s / 3),
 }
-
-
-def _enhance_steadily(kind):
-    return lambda image, t, sign: kind(image).enhance(1 + sign * 0.7 * t)
-
-
-# In terms of t, which is a tenth of the strength.
-STEADY = PILLOW | {
-    "gaussian-blur": lambda image, t, sign: image.filter(ImageFilter.GaussianBlur(t * image.height / 32)),
-    "resize-crop": lambda image, t, sign: _resize_crop(image, 1 + t / 2),
-    "rotate": lambda image, t, sign: image.rotate(sign * 30 * t),
-    "posterize": lambda image, t, sign: ImageOps.posterize(image, int(8 - 4 * t)),
-    "solarize": lambda image, t, sign: ImageOps.solarize(image, 256 - 128 * t),
-    "solarize-add": lambda image, t, sign: image.point(lambda x: x + int(110 * t) * (x < 128)),
-    "color": _enhance_steadily(ImageEnhance.Color),
-    "contrast": _enhance_steadily(ImageEnhance.Contrast),
-    "brightness": _enhance_steadily(ImageEnhance.Brightness),
-    "sharpness": _enhance_steadily(ImageEnhance.Sharpness),
-    "shear-x": lambda image, t, sign: _affine(image, 1, sign * 0.3 * t, 0, 0, 1, 0),
-    "shear-y": lambda image, t, sign: _affine(image, 1, 0, 0, sign * 0.3 * t, 1, 0),
-    "translate-x": lambda image, t, sign: _affine(image, 1, 0, sign * 0.3 * t * image.width, 0, 1, 0),
-    "translate-y": lambda image, t, sign: _affine(image, 1, 0, 0, 0, 1, sign * 0.3 * t * image.height),
-}

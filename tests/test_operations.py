@@ -8,7 +8,7 @@ from sklearn.datasets import load_sample_image
 
 from tailwise import TailwiseError
 from tailwise.augment import OPERATIONS, apply_operation, operations, random_operations
-from tests.pillow_oracle import PILLOW, STEADY
+from tests.pillow_oracle import PILLOW
 
 # Pillow rounds these two in floating point, and we in integers. All others must match exactly.
 TOLERANCE = {"detail": 1, "auto-contrast": 1}
@@ -48,19 +48,6 @@ def test_matches_pillow_at_any_shape(height, width, seed):
     images = rng.integers(256, size=(3, height, width, 3), dtype=np.uint8)
     for name in OPERATIONS:
         assert_matches_pillow(name, images, rng.integers(11, size=3).tolist(), rng.choice([-1, 1], 3).tolist())
-
-
-@pytest.mark.parametrize("name", OPERATIONS)
-def test_steady_operations_match_pillow_and_grow_from_no_change(name):
-    image, strengths = PHOTO.resize((48, 32)), list(range(13))
-    images = as_tensor([np.asarray(image)] * len(strengths))
-    for sign in (-1, 1):
-        expected = as_tensor([STEADY[name](image, min(1, strength / 10), sign) for strength in strengths])
-        actual = apply_operation(name, images, strengths, sign, steady=True).int()
-        assert (actual - expected).abs().max() <= TOLERANCE.get(name, 0)
-        if STEADY[name] is not PILLOW[name]:
-            none, mild, strong = (actual - images).abs().sum((1, 2, 3))[[0, 3, 10]]
-            assert 0 == none < mild < strong
 
 
 @pytest.fixture

@@ -48,3 +48,12 @@ def test_a_misshapen_table_is_named(text, message, tmp_path):
     (tmp_path / "mine.toml").write_text(text)
     with pytest.raises(TailwiseError, match=message):
         plan.for_training(tmp_path / "mine.toml", {})
+
+
+@pytest.mark.parametrize("paper", ["cifar-lt", "cifar-incremental"])
+def test_a_best_recipe_has_its_papers_budget_and_the_paper_has_none_of_its_extras(paper):
+    best, faithful = (plan.for_training(name, {}).settings for name in (f"{paper}-best", paper))
+    for name in ("backbone", "head", "image_size", "epochs", "batch_size", "memory"):
+        assert getattr(best, name) == getattr(faithful, name)
+    assert (best.augment, best.cutout, best.schedule) == ("curriculum", True, "cosine")
+    assert (faithful.augment, faithful.cutout, faithful.schedule) == ("none", False, "steps")

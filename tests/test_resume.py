@@ -49,16 +49,6 @@ def test_a_method_of_two_stages_resumes_without_code_of_its_own(after, tmp_path,
     assert [record["stage"] for record in resumed.history] == [0, 0, 1, 1]
 
 
-def test_the_last_epochs_are_averaged_also_across_a_resume(tmp_path):
-    steady = QUICK | {"milestones": [], "warmup_epochs": 0}  # so that a shorter run is the start of a longer one
-    last = [weights(tailwise.train(DATA, **steady | {"epochs": epochs})) for epochs in (2, 3, 4)]
-    averaging = steady | {"epochs": 4, "average_last": 0.75}
-    with interrupted(3):
-        tailwise.train(DATA, tmp_path, **averaging)
-    resumed, expected = weights(tailwise.train(DATA, tmp_path, resume=True, **averaging)), torch.stack(last).mean(0)
-    assert torch.allclose(resumed, expected, atol=1e-5) and not torch.allclose(resumed, last[-1], atol=1e-5)
-
-
 def test_evaluating_does_not_change_the_weights_and_the_seed_does():
     often, never, other = (
         tailwise.train(DATA, test=DATA, **RICH | change) for change in ({}, {"evaluate_every": 0}, {"seed": 1})

@@ -140,7 +140,6 @@ class Settings(Architecture, Reading, Runtime):
     schedule: Literal["steps", "cosine"] = "steps"
     milestones: tuple[Fraction, ...] = (0.8, 0.9)
     rate_drop: Fraction = 0.01
-    average_last: Fraction = 0
 
     crop: Literal["pad", "resized", "none"] = "pad"
     crop_padding: Fraction = 0.125
@@ -151,7 +150,6 @@ class Settings(Architecture, Reading, Runtime):
     colour_jitter: Fraction = 0
     augment: Augmentation = "none"
     skip_operations: tuple[str, ...] = ()
-    steady_operations: bool = False
     curriculum: Literal["per-class", "shared", "fixed"] = "per-class"
     levels: Level | dict[str, Level] | None = None
     augment_probability: Fraction = 0.5

@@ -45,11 +45,6 @@ def solarize_add(images: Tensor, offset: np.ndarray) -> Tensor:
     return torch.where(raised >= 128, ~raised, raised)
 
 
-def lighten_shadows(images: Tensor, offset: np.ndarray) -> Tensor:
-    """Add up to 128 to the values below 128."""
-    return images + _per_image(np.floor(offset), images, torch.uint8) * (images < 128)
-
-
 def blend(base: Tensor, images: Tensor, factor: np.ndarray) -> Tensor:
     """`base` at factor 0, `images` at factor 1, truncated to 8 bits as Pillow does."""
     base = base.float()

@@ -1,7 +1,7 @@
 """The curriculum's 22 operations, and random chains of them.
 
 The ranges are those of the authors' code (sumyeongahn/CUDA_LTR). Its oddities are kept, because the
-published figures depend on them; docs/curriculum.md lists them. The steady ranges are ours, and have none.
+published figures depend on them; docs/curriculum.md lists them.
 """
 
 from collections.abc import Callable, Iterable
@@ -59,39 +59,6 @@ _TABLE = {
 OPERATIONS = tuple(_TABLE)
 
 
-class _Steady(NamedTuple):
-    """An operation whose magnitude starts from no change. Strengths past 10, the usual highest level, add nothing."""
-
-    function: Callable[..., Tensor]
-    neutral: float
-    most: float  # the largest change to `neutral`
-    signed: bool = False
-    axis: int | None = None  # whose length `most` is a share of
-
-    def __call__(self, images: Tensor, strengths: np.ndarray, signs: np.ndarray) -> Tensor:
-        change = self.most * np.minimum(strengths / 10, 1) * (1 if self.axis is None else images.shape[self.axis])
-        return self.function(images, self.neutral + (change * signs if self.signed else change))
-
-
-_STEADY: dict[str, _Operation | _Steady] = {
-    **_TABLE,
-    "gaussian-blur": _Steady(filters.gaussian_blur, 0, 1 / 32, axis=2),
-    "resize-crop": _Steady(geometry.resize_crop, 1, 0.5),
-    "rotate": _Steady(geometry.rotate, 0, 30, signed=True),
-    "posterize": _Steady(colour.posterize, 8, -4),
-    "solarize": _Steady(colour.solarize, 256, -128),
-    "solarize-add": _Steady(colour.lighten_shadows, 0, 110),
-    "color": _Steady(colour.color, 1, 0.7, signed=True),
-    "contrast": _Steady(colour.contrast, 1, 0.7, signed=True),
-    "brightness": _Steady(colour.brightness, 1, 0.7, signed=True),
-    "sharpness": _Steady(filters.sharpness, 1, 0.7, signed=True),
-    "shear-x": _Steady(geometry.shear_x, 0, 0.3, signed=True),
-    "shear-y": _Steady(geometry.shear_y, 0, 0.3, signed=True),
-    "translate-x": _Steady(geometry.translate_x, 0, 0.3, signed=True, axis=3),
-    "translate-y": _Steady(geometry.translate_y, 0, 0.3, signed=True, axis=2),
-}
-
-
 def operations_without(skip: Iterable[str]) -> list[str]:
     skipped = {choose("operation", name, OPERATIONS) for name in skip}
     if len(skipped) == len(OPERATIONS):
@@ -99,23 +66,21 @@ def operations_without(skip: Iterable[str]) -> list[str]:
     return [name for name in OPERATIONS if name not in skipped]
 
 
-def apply_operation(
-    name: str, images: Tensor, strengths: ArrayLike, signs: ArrayLike = 1, *, steady: bool = False
-) -> Tensor:
+def apply_operation(name: str, images: Tensor, strengths: ArrayLike, signs: ArrayLike = 1) -> Tensor:
     """One operation on every image. `strengths` (0 to 30) and `signs` (±1) are one value or one per image."""
-    operation = (_STEADY if steady else _TABLE)[choose("operation", name, OPERATIONS)]
+    operation = _TABLE[choose("operation", name, OPERATIONS)]
     return operation(images, _checked(images, strengths), np.asarray(signs))
 
 
 def random_operations(
-    images: Tensor, strengths: ArrayLike, rng: np.random.Generator, *, skip: Iterable[str] = (), steady: bool = False
+    images: Tensor, strengths: ArrayLike, rng: np.random.Generator, *, skip: Iterable[str] = ()
 ) -> Tensor:
     """Give an image of strength s a chain of s operations, drawn independently, each at strength s.
 
     Each operation runs once per position in the chain, over all the images that drew it, so the number
     of calls does not grow with the number of images: pass many at once.
     """
-    operations = [(_STEADY if steady else _TABLE)[name].__call__ for name in operations_without(skip)]
+    operations = [_TABLE[name].__call__ for name in operations_without(skip)]
     strengths = _checked(images, strengths)
     images = images.clone()
     for position in range(int(strengths.max(initial=0))):

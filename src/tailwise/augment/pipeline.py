@@ -28,7 +28,7 @@ def augment(images: Tensor, strengths: ArrayLike, settings: Settings, rng: np.ra
         images = colour_jitter(images, settings.colour_jitter, rng)
     if settings.augment not in ("none", "curriculum"):
         images = apply_policy(images, settings.augment, rng, skip=set(OPERATIONS) - set(allowed))
-    images = random_operations(images, strengths, rng, skip=settings.skip_operations, steady=settings.steady_operations)
+    images = random_operations(images, strengths, rng, skip=settings.skip_operations)
     if settings.cutout:
         images = cutout(images, round(settings.cutout_size * side), rng)
     return images

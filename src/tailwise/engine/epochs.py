@@ -54,13 +54,4 @@ class Epochs:
             self._take_step(batch)
             advance(len(batch.labels) / len(order))
         self.step.agree()
-        self._average(epoch)
         return float(self.step.loss_sum) / len(order)
-
-    def _average(self, epoch: int) -> None:
-        """End the stage on the mean of its last epochs' weights and BatchNorm statistics."""
-        settings, network = self.stage.settings, self.stage.network
-        if (left := settings.epochs - epoch) <= round(settings.average_last * settings.epochs):
-            self.step.average.update_parameters(network)
-            if left == 1:
-                network.load_state_dict(self.step.average.module.state_dict())

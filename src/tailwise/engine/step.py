@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.sgd import sgd
-from torch.optim.swa_utils import AveragedModel
 
 from tailwise import ranks
 from tailwise.engine.hardware import Hardware
@@ -28,13 +27,11 @@ class _Loss(nn.Module):
 
 
 class Step(nn.Module):
-    """Its `state_dict` is all that a stage needs to go on: network, objective, momentum and mean weights."""
+    """Its `state_dict` is all that a stage needs to go on: network, objective and momentum."""
 
     def __init__(self, stage: Stage, hardware: Hardware) -> None:
         super().__init__()
         self.network, self.objective = stage.network, stage.objective
-        if stage.settings.average_last:
-            self.average = AveragedModel(stage.network, use_buffers=True).requires_grad_(False)
         hardware.place(self)
         if stage.teacher is not None:
             hardware.place(stage.teacher.eval().requires_grad_(False))
