@@ -6,7 +6,9 @@ import torch
 from pytest import approx
 from scipy.special import expit, softmax
 
+from tailwise.engine.batches import batches
 from tailwise.engine.epochs import Epochs
+from tailwise.engine.feed import Feed
 from tailwise.engine.hardware import Hardware
 from tailwise.engine.schedule import learning_rate
 from tailwise.engine.stage import Batch
@@ -56,6 +58,21 @@ def test_class_balanced(form):
     binary = bce(expit(z), ONE_HOT)
     each = {"softmax": ce(z), "sigmoid": binary.sum(1), "focal": (abs(ONE_HOT - expit(z)) * binary).sum(1)}[form]
     assert loss(stage) == approx((effective(0.9999)[LABELS] * each).mean(), rel=1e-4)
+
+
+@pytest.mark.parametrize("mix", ["cmo", "remix"])
+def test_a_mixed_and_weighted_loss_divides_by_the_weights_for_cmo_and_by_the_images_for_remix(mix, rng):
+    stage, epoch = first_stage("ce-drw", mix=mix, batch_size=8)[0], 160
+    stage.objective.start_epoch(epoch)
+    order = rng.integers(len(stage.data), size=64)
+    made = batches(stage, Feed(stage.data, torch.device("cpu")), order, None, epoch, rng)
+    batch = next(batch for batch in made if (batch.share < 1).any() and (batch.partners != batch.labels).any())
+    _, z = outputs(stage.network, batch.images)
+    expected = 0
+    for labels, share in (batch.labels.numpy(), array(batch.share)), (batch.partners.numpy(), 1 - array(batch.share)):
+        weights = effective(0.9999)[labels]
+        expected += (share * weights * ce(z, labels)).sum() / (weights.sum() if mix == "cmo" else 8)
+    assert stage.objective(stage.network, batch, None).item() == approx(expected, rel=1e-4)
 
 
 def test_influence_balanced():
