@@ -5,8 +5,12 @@
 #include <algorithm>
 #include <cstring>
 
-// Eight floats, as in an AVX2 register.
-typedef float vec __attribute__((vector_size(32), aligned(4)));
+#ifdef __AVX512F__
+constexpr int LANES = 16;
+#else
+constexpr int LANES = 8;
+#endif
+typedef float vec __attribute__((vector_size(4 * LANES), aligned(4)));
 #define AT(pointer) (*(vec*)(pointer))
 #define INLINE static inline __attribute__((always_inline))
 #define EACH(i, n) _Pragma("GCC unroll 8") for (int i = 0; i < n; i++)
@@ -58,7 +62,7 @@ struct FilterAdjoint {
   }
 };
 
-// Transform eight channels of one tile along both axes.
+// Transform LANES channels of one tile along both axes.
 template <class T, class Load, class Store>
 INLINE void transform(Load load, Store store) {
   vec half[T::to][T::from], in[T::from], out[T::to];
@@ -90,19 +94,18 @@ struct Ahead {
 // out[ROWS][C] (+)= a[ROWS][DEPTH] b[DEPTH][C], where a's strides are ROW and STEP.
 template <int C, int ROWS, int DEPTH, int ROW, int STEP, bool ADD>
 INLINE void product(const float* a, const float* b, float* out, Ahead& ahead) {
-  for (int c = 0; c < C; c += 16)
-    for (int r = 0; r < ROWS; r += 4) {
-      vec sum[4][2];
-      ahead.step();
-      EACH(i, 4) EACH(j, 2) sum[i][j] = ADD ? AT(out + (r + i) * C + c + 8 * j) : vec{};
+  // A block of sums fills half the registers, or less where the rows are short.
+  constexpr int WIDE = LANES == 8 ? 2 : C / LANES, TALL = LANES == 8 || WIDE == 4 ? 4 : 8;
+  for (int c = 0; c < C; c += WIDE * LANES)
+    for (int r = 0; r < ROWS; r += TALL) {
+      vec sum[TALL][WIDE], row[WIDE];
+      EACH(i, TALL * WIDE * LANES / 64) ahead.step();
+      EACH(i, TALL) EACH(j, WIDE) sum[i][j] = ADD ? AT(out + (r + i) * C + c + LANES * j) : vec{};
       EACH(k, DEPTH) {
-        vec left = AT(b + k * C + c), right = AT(b + k * C + c + 8);
-        EACH(i, 4) {
-          float x = a[(r + i) * ROW + k * STEP];
-          sum[i][0] += x * left, sum[i][1] += x * right;
-        }
+        EACH(j, WIDE) row[j] = AT(b + k * C + c + LANES * j);
+        EACH(i, TALL) EACH(j, WIDE) sum[i][j] += a[(r + i) * ROW + k * STEP] * row[j];
       }
-      EACH(i, 4) EACH(j, 2) AT(out + (r + i) * C + c + 8 * j) = sum[i][j];
+      EACH(i, TALL) EACH(j, WIDE) AT(out + (r + i) * C + c + LANES * j) = sum[i][j];
     }
 }
 
@@ -125,13 +128,13 @@ struct Layer {
   template <class F>
   INLINE void pixels(F f) {  // f(place in a map, place in a padded map, channel)
     for (int h = 0; h < H; h++)
-      for (int w = 0; w < H; w++) EACH(c, C / 8) f((h * H + w) * C + 8 * c, (h + 1) * PADDED + (w + 1) * C + 8 * c, 8 * c);
+      for (int w = 0; w < H; w++) EACH(c, C / LANES) f((h * H + w) * C + LANES * c, (h + 1) * PADDED + (w + 1) * C + LANES * c, LANES * c);
   }
   template <class F>
   INLINE void tiles(int image, F f) {  // f(corner in a map, corner in a padded map, place in a slot, channel)
     for (int h = 0; h < SIDE; h++)
       for (int w = 0; w < SIDE; w++)
-        for (int c = 0; c < C; c += 8)
+        for (int c = 0; c < C; c += LANES)
           f(4 * (h * H + w) * C + c, 4 * (h * PADDED + w * C) + c, ((image * SIDE + h) * SIDE + w) * C + c, c);
   }
   INLINE void spread(const float* padded, float* v, int image) {
@@ -141,7 +144,7 @@ struct Layer {
     });
   }
   INLINE void tally(double* sums, const vec* part) {
-    for (int c = 0; c < 2 * C; c++) sums[omp_get_thread_num() * 2 * C + c] += part[c / 8][c % 8];
+    for (int c = 0; c < 2 * C; c++) sums[omp_get_thread_num() * 2 * C + c] += part[c / LANES][c % LANES];
   }
 
   // z = relu(scale x + shift + skip), y = conv(z), and each thread's sums of y and y². Without u, only z.
@@ -166,12 +169,12 @@ struct Layer {
       for (int p = 0; p < 36; p++) product<C, TILES, C, C, 1, false>(s.v + (p + 1) * SLOT, u + p * PLANE, s.v + p * SLOT, ahead);
       for (int image = 0; image < count; image++) {
         float* out = y + long(first + image) * MAP;
-        vec part[C / 4] = {};
+        vec part[2 * C / LANES] = {};
         tiles(image, [&](int to, int, int from, int c) {
           vec sum = {}, squares = {};
           transform<Output>([&](int i, int j) { return AT(s.v + from + (i * 6 + j) * SLOT); },
                             [&](int i, int j, vec x) { AT(out + to + (i * H + j) * C) = x, sum += x, squares += x * x; });
-          part[c / 8] += sum, part[(C + c) / 8] += squares;
+          part[c / LANES] += sum, part[(C + c) / LANES] += squares;
         });
         tally(sums, part);
       }
@@ -216,11 +219,11 @@ struct Layer {
             transform<InputAdjoint>([&](int i, int j) { return AT(s.v + from + (i * 6 + j) * SLOT); },
                                     [&](int i, int j, vec x) { AT(s.work + to + i * PADDED + j * C) += x; });
           });
-        vec part[C / 4] = {};
+        vec part[2 * C / LANES] = {};
         pixels([&, x, more, out](int at, int pad, int c) {
           vec value = more ? AT(s.work + pad) + AT(more + base + at) : AT(s.work + pad);
           AT(out + base + at) = value = active(base + at, c) > 0 ? value : vec{};
-          part[c / 8] += value, part[(C + c) / 8] += value * AT(x + base + at);
+          part[c / LANES] += value, part[(C + c) / LANES] += value * AT(x + base + at);
         });
         tally(sums, part);
       }
@@ -230,14 +233,14 @@ struct Layer {
   // w[3][3][C][C] to u, and the sum of the threads' du to dw.
   static void filters(const float* w, float* u) {
 #pragma omp parallel for schedule(static)
-    for (int c = 0; c < C * C; c += 8)
+    for (int c = 0; c < C * C; c += LANES)
       transform<Filter>([&](int i, int j) { return AT(w + (i * 3 + j) * C * C + c); },
                         [&](int i, int j, vec x) { AT(u + (i * 6 + j) * PLANE + c) = x; });
   }
   static void gather(float* du, float* dw) {
     int threads = omp_get_max_threads();
 #pragma omp parallel for schedule(static)
-    for (int c = 0; c < C * C; c += 8)
+    for (int c = 0; c < C * C; c += LANES)
       transform<FilterAdjoint>(
           [&](int i, int j) {
             vec sum = {};
@@ -251,10 +254,10 @@ struct Layer {
   static void moments(int n, const float* y, double* sums) {
 #pragma omp parallel for schedule(static)
     for (long image = 0; image < n; image++) {
-      vec part[C / 4] = {};
+      vec part[2 * C / LANES] = {};
       pixels([&](int at, int, int c) {
         vec value = AT(y + image * MAP + at);
-        part[c / 8] += value, part[(C + c) / 8] += value * value;
+        part[c / LANES] += value, part[(C + c) / LANES] += value * value;
       });
       tally(sums, part);
     }
