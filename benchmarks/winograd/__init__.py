@@ -1,4 +1,4 @@
-"""ResNet-32 at twice PyTorch's speed on a CPU without bf16, so that our full-length runs fit on a small machine.
+"""ResNet-32 at twice PyTorch's float32 speed on a CPU, so that our full-length runs fit on a small machine.
 
 `python -m benchmarks.winograd ARGUMENTS` is `tailwise ARGUMENTS` with `forward` in place of ResNet-32's own.
 It computes the same function and gradients in float32, up to rounding. It needs g++, and is not installed.
