@@ -65,6 +65,13 @@ def test_evaluation_is_pytorchs(monkeypatch, conv_shortcuts):
     assert worst(winograd.forward(network.eval(), images), reference.eval()(images.double())) < 1e-4
 
 
+def test_a_frozen_teacher_uses_the_kernels_while_gradients_are_on(monkeypatch):
+    network, reference, images = pair(True, 5)
+    monkeypatch.delattr(winograd, "_usual")
+    network, reference = (one.eval().requires_grad_(False) for one in (network, reference))
+    assert worst(winograd.forward(network, images), reference(images.double())) < 1e-4
+
+
 @pytest.mark.parametrize(
     ("size", "change"),
     [

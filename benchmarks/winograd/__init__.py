@@ -27,6 +27,7 @@ def forward(network: ResNet32, images: Tensor) -> Tensor:
 
 def _covers(network: ResNet32, images: Tensor) -> bool:
     """The kernels know one size, and no gradient through BatchNorm's running statistics."""
+    learns = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (images, *network.parameters()))
     return (
         images.is_cpu
         and images.shape[1:] == (3, 32, 32)
@@ -34,7 +35,7 @@ def _covers(network: ResNet32, images: Tensor) -> bool:
         and not torch.is_autocast_enabled("cpu")
         and isinstance(network.end, nn.ReLU)
         and all(module.training == network.training for module in network.modules())
-        and (network.training or not torch.is_grad_enabled())
+        and (network.training or not learns)
     )
 
 
