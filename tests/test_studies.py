@@ -12,6 +12,8 @@ from markdown_it import MarkdownIt
 import tailwise
 from tailwise import TailwiseError, report
 from tailwise.api import plan
+from tailwise.report.studies import plots
+from tailwise.report.studies.grid import Grid
 from tailwise.store.studies import StudyRecord
 from tailwise.studies import definition, estimate, runs
 from tests.helpers import ON_CPU, QUICK, assert_same_model, colours, contents, examples, interrupted
@@ -66,6 +68,21 @@ def test_tables_hold_the_mean_spread_and_gain_of_the_same_runs_made_by_hand(stud
     shown = f"{100 * statistics.mean(accuracies):.2f} ± {100 * statistics.stdev(accuracies):.2f}"
     assert f"| plain | {shown} | *38.49* | – |" in (outcome["folder"] / "tables.md").read_text(encoding="utf-8")
     assert r"& \textit{38.49} &" in (outcome["folder"] / "tables.tex").read_text(encoding="utf-8")
+
+
+def test_a_plot_leaves_out_runs_whose_records_lack_its_figure(study):
+    folder = study()["folder"]
+
+    def drop_norms(cell):
+        path = folder.parent / "runs" / cell.runs[0] / "metrics.json"
+        metrics = json.loads(path.read_bytes())
+        del metrics["weight_norms"]
+        path.write_text(json.dumps(metrics), encoding="utf-8")
+        return plots.weight_norms(Grid(folder))
+
+    plain, balanced = StudyRecord.read(folder).cells
+    assert [text.get_text() for text in drop_norms(plain).legends[0].get_texts()] == ["balanced"]
+    assert drop_norms(balanced) is None
 
 
 def test_the_gain_of_a_stream_is_in_average_accuracy(study):

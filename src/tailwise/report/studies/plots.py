@@ -121,11 +121,12 @@ def _curves(grid: Grid, readers: Mapping[str, Callable[[Metrics], Curve]], acros
     for panel, (own, read) in panels:
         for cell in own:
             x, y = np.array([read(metrics) for metrics in grid.metrics(cell)], dtype=float).mean(0)
-            (entries[cell.row],) = panel.plot(x, y, ms=3 if len(x) < 30 else 1.5, lw=1, **_look(rows[cell.row]))
+            if not np.isnan(y).all():
+                (entries[cell.row],) = panel.plot(x, y, ms=3 if len(x) < 30 else 1.5, lw=1, **_look(rows[cell.row]))
         panel.set(xlabel=across, ylabel=up)
         panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     _legend(figure, entries)
-    return figure
+    return figure if entries else None
 
 
 def _by_size(key: str) -> Callable[[Metrics], Curve]:
