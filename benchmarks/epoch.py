@@ -9,6 +9,7 @@ import json
 import multiprocessing
 import resource
 import statistics
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -23,6 +24,7 @@ from tailwise.engine.epochs import Epochs
 from tailwise.methods.base import Phase
 
 LEVELS = (0, 5)
+RUN = {"imbalance": 100, "method": "balanced-softmax", "augment": "curriculum", "cutout": True}
 
 
 class Ours:
@@ -45,7 +47,7 @@ class Ours:
 
 def _plan(arguments: argparse.Namespace) -> plan.Plan:
     given = {name: getattr(arguments, name) for name in ("device", "precision", "compile", "cuda_graphs")}
-    return plan.for_training("cifar-lt", {"imbalance": 100, "augment": "curriculum", "cutout": True, **given})
+    return plan.for_training("cifar-lt", RUN | given)
 
 
 def measure(way: str, data: ImageSet, arguments: argparse.Namespace) -> dict:
@@ -69,7 +71,8 @@ def whole_run(arguments: argparse.Namespace, usual_epoch: float) -> dict:
     """Beside the least that the usual way could take: that many epochs at level 0, with no reading or scoring."""
     started, epochs = time.perf_counter(), arguments.whole_run
     settings = _plan(arguments).as_dict() | {"epochs": epochs, "evaluate_every": 0}
-    tailwise.train(arguments.data, recipe="cifar-lt", **settings)
+    with tempfile.TemporaryDirectory() as scratch:  # checkpoints and the report are part of a run's time
+        tailwise.train(arguments.data, arguments.out or scratch, recipe="cifar-lt", **settings)
     return {"epochs": epochs, "ours": round(time.perf_counter() - started, 1), "usual": round(epochs * usual_epoch, 1)}
 
 
@@ -81,8 +84,9 @@ def main() -> None:
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--cuda-graphs", action="store_true")
     parser.add_argument(
-        "--whole-run", type=int, metavar="EPOCHS", help="also time `train`, from the files to the scores"
+        "--whole-run", type=int, metavar="EPOCHS", help="also time `train`, from the files to the saved model"
     )
+    parser.add_argument("--out", help="keep the whole run's model in this folder")
     parser.add_argument("--workers", type=int, default=2, help="of the usual way's DataLoader")
     parser.add_argument("--epochs", type=int, default=1, help="timed at each level, in each round")
     parser.add_argument("--rounds", type=int, default=1, help="of both ways in turn; medians are reported")

@@ -79,3 +79,23 @@ def test_automatic_choices_learn_and_the_model_works_on_the_cpu(tmp_path):
     assert model.metrics["test"]["accuracy"] == 1
     for device in ("cuda", "cpu"):
         assert [p.label for p in tailwise.load(tmp_path / "model", device=device).predict(TEST[0])] == TEST[1]
+
+
+@pytest.mark.parametrize("recipe", ["frozen", "finetune"])
+@pytest.mark.parametrize("library", ["timm", "transformers"])
+def test_a_pretrained_backbone_trains_extends_and_predicts_as_on_the_cpu(library, recipe, backbones, tmp_path):
+    first = tailwise.train(OLD, recipe=recipe, backbone=backbones[library], epochs=3)
+    assert first.extend(NEW, tmp_path / "model").metrics["hardware"]["device"] == "cuda"
+    models = (tailwise.load(tmp_path / "model", device=device, precision="float32") for device in ("cuda", "cpu"))
+    on_gpu, on_cpu = ([p.confidence for p in model.predict(TEST[0])] for model in models)
+    assert on_gpu == pytest.approx(on_cpu, abs=0.02)
+
+
+@pytest.mark.parametrize("method", ["balanced-softmax", "gradient-reweighting"])
+def test_a_compiled_step_trains_as_an_ordinary_one_does(method, repeatable, shallow, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    models = []
+    for compiled in (False, True):
+        first = tailwise.train(OLD, **ON_GPU | {"epochs": 3}, method=method, compile=compiled)
+        models.append(first.extend(NEW, method=method, device="cuda", precision="float32", compile=compiled))
+    torch.testing.assert_close(*map(weights, models), rtol=1e-2, atol=1e-3)
