@@ -1,14 +1,14 @@
 """A stage of ResNet-32 as one autograd function, on the kernels in kernels.cpp."""
 
 import ctypes
-import subprocess
-import tempfile
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from benchmarks.fusing import channels_last, compiled, pointers
 
 
 def run(maps: Tensor, skip: Tensor | None, norms: list[nn.BatchNorm2d], convolutions: list[nn.Conv2d]) -> Tensor:
@@ -24,7 +24,7 @@ class _Chain(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, skip: Tensor | None, norms: list[nn.BatchNorm2d], *parameters: Tensor) -> Tensor:
         ctx.has_skip, ctx.weights, ctx.layers = skip is not None, parameters[2 * len(norms) :], []
-        x, skip, sums = _channels_last(x), None if skip is None else _channels_last(skip), _sums(x)
+        x, skip, sums = channels_last(x), None if skip is None else channels_last(skip), _sums(x)
         if norms[0].training:
             _call("moments", x, x, sums)
         for place, norm in enumerate(norms):
@@ -44,7 +44,7 @@ class _Chain(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, more: Tensor) -> tuple[Tensor | None, ...]:
         """`g` is the gradient at a norm's output, and `more` the one that goes round the block."""
-        more, sums, width, count = _channels_last(more), _sums(more), more.shape[1], more[:, 0].numel()
+        more, sums, width, count = channels_last(more), _sums(more), more.shape[1], more[:, 0].numel()
         g = y = mix = None
         biases, gains, weights = [], [], []
         for weight in (None, *reversed(ctx.weights)):
@@ -55,7 +55,7 @@ class _Chain(torch.autograd.Function):
             _call("backward", x, x, affine, z, None if z is None else more, g, y, mix, u, du, out, sums.zero_())
             if weight is not None:
                 _call("gather", x, du, dw := torch.empty(3, 3, width, width))
-                weights.insert(0, _channels_last(dw.permute(3, 2, 0, 1)))
+                weights.insert(0, channels_last(dw.permute(3, 2, 0, 1)))
             bias, dot = sums.sum(0)
             gain = (dot - mean * bias) * inverse
             slope = scale * gain * inverse / -count
@@ -78,10 +78,6 @@ def _statistics(norm: nn.BatchNorm2d, sums: Tensor, count: int) -> tuple[Tensor,
     return mean, variance
 
 
-def _channels_last(maps: Tensor) -> Tensor:
-    return maps.contiguous(memory_format=torch.channels_last)
-
-
 def _sums(maps: Tensor) -> Tensor:
     """Two sums for each thread and channel."""
     return torch.zeros(_kernels().omp_get_max_threads(), 2, maps.shape[1], dtype=torch.float64)
@@ -93,14 +89,9 @@ def _filters(maps: Tensor, weight: Tensor) -> Tensor:
 
 
 def _call(name: str, like: Tensor, *tensors: Tensor | None) -> None:
-    pointers = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
-    getattr(_kernels(), name)(like.shape[1], len(like), (ctypes.c_void_p * len(pointers))(*pointers))
+    getattr(_kernels(), name)(like.shape[1], len(like), pointers(*tensors))
 
 
 @cache
 def _kernels() -> ctypes.CDLL:
-    flags = ["-O3", "-march=native", "-fopenmp", "-fno-strict-aliasing", "-shared", "-fPIC"]
-    with tempfile.TemporaryDirectory() as folder:
-        library = Path(folder, "kernels.so")
-        subprocess.run(["g++", *flags, Path(__file__).with_name("kernels.cpp"), "-o", library], check=True)
-        return ctypes.CDLL(str(library))
+    return compiled(Path(__file__).with_name("kernels.cpp"), "-march=native", "-fopenmp")

@@ -1,0 +1,83 @@
+"""The bf16 kernels behind some of our published runs: they must be as near to float64 as PyTorch's own bf16 is."""
+
+import copy
+import shutil
+import sys
+
+import pytest
+import torch
+
+from benchmarks import amx
+from tests.test_winograd import pair, worst
+
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux" or not shutil.which("g++") or not torch.cpu.get_capabilities().get("amx_bf16"),
+    reason="needs AMX, and g++ on Linux",
+)
+in_bf16 = torch.autocast("cpu", torch.bfloat16)
+
+
+def gradients(network):
+    return [parameter.grad for parameter in network.parameters()]
+
+
+def joined(tensors):
+    return [torch.cat([tensor.flatten() for tensor in tensors])]
+
+
+@pytest.mark.parametrize("conv_shortcuts", [False, True])
+@pytest.mark.parametrize("count", [1, 19])
+def test_features_statistics_and_gradients_are_pytorchs(monkeypatch, conv_shortcuts, count):
+    """Rounding switches a ReLU here and there, so both of PyTorch's networks borrow ours."""
+    network, reference, images = pair(conv_shortcuts, count)
+    usual, upstream, passed, call = copy.deepcopy(network), torch.randn(count, 64), [], amx.chain._call
+
+    def noting(name, like, number, *tensors):
+        if name == "forward":
+            call(name, like, number, *tensors[:3], z := torch.empty_like(like), None, None, None)
+            passed.append(z > 0)
+        call(name, like, number, *tensors)
+
+    def borrowed(maps):
+        passed.append(mask := passed.pop(0))
+        assert (mask != (maps > 0)).double().mean() < 0.03
+        return maps * mask
+
+    monkeypatch.setattr(amx.chain, "_call", noting)
+    monkeypatch.setattr(torch.Tensor, "relu_", borrowed)
+    usual.end.forward = reference.end.forward = borrowed
+    with in_bf16:
+        outputs = amx.forward(network, images), usual(images), reference(images.double())
+    for output in outputs:
+        output.backward(upstream)
+    assert worst([outputs[0].detach(), *network.buffers()], [outputs[2].detach(), *reference.buffers()]) < 0.02
+    ours, pytorchs, exact = map(gradients, (network, usual, reference))
+    assert worst(ours, exact) < 1.5 * worst(pytorchs, exact)
+    assert worst(joined(ours), joined(exact)) < 1.2 * worst(joined(pytorchs), joined(exact))
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("last_relu", [False, True])
+@torch.no_grad()
+def test_each_stages_maps_are_pytorchs(monkeypatch, training, last_relu):
+    network, reference, images = pair(True, 5)
+    monkeypatch.delattr(amx, "_usual_maps")
+    if not last_relu:
+        network.end = reference.end = torch.nn.Identity()
+    with in_bf16:
+        amx.maps(network, images), reference(images.double())  # these move the running statistics
+        assert worst(amx.maps(network.train(training), images), reference.train(training).maps(images.double())) < 0.06
+
+
+def test_gradients_pass_a_chain_without_its_last_relu():
+    """They reach the last norm's bias whole, whatever the sign of the maps."""
+    network, _, images = pair(True, 3)
+    network.end = torch.nn.Identity()
+    with in_bf16:
+        amx.forward(network, images).sum().backward()
+    assert network.stages[-1][-1].norm2.bias.grad.tolist() == [3] * 64
+
+
+def test_pytorch_does_float32():
+    network, _, images = pair(False, 2)
+    assert torch.equal(amx.forward(network, images), network(images))
