@@ -1,4 +1,4 @@
-"""ResNet-32 at about twice PyTorch's bf16 speed on one core of a Xeon with AMX, for our full-length runs.
+"""ResNet-32 at about twice PyTorch's bf16 speed on a Xeon with AMX, for our full-length runs.
 
 `python -m benchmarks.amx ARGUMENTS` is `tailwise ARGUMENTS` with `forward` and `maps` in place of ResNet-32's own.
 They compute the same function and gradients, up to bf16's rounding. They need g++, and are not installed.

@@ -82,7 +82,9 @@ def _call(name: str, like: Tensor, number: float, *tensors: Tensor | None) -> No
 
 @cache
 def _kernels() -> ctypes.CDLL:
-    kernels = compiled(Path(__file__).with_name("kernels.cpp"), "-march=sapphirerapids", "-mprefer-vector-width=512")
+    kernels = compiled(
+        Path(__file__).with_name("kernels.cpp"), "-march=sapphirerapids", "-mprefer-vector-width=512", "-fopenmp"
+    )
     if kernels.permit():
         raise RuntimeError("This system gives no access to AMX.")
     return kernels

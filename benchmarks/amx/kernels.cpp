@@ -1,6 +1,7 @@
 // ResNet-32's stride-1 convolutions on Intel's AMX tiles, with the BatchNorm, shortcut and ReLU before each folded in.
-// Maps are bf16 and channels-last, of 16x32x32, 32x16x16 or 64x8x8. Weights are float32 and channels-last. One thread.
+// Maps are bf16 and channels-last, of 16x32x32, 32x16x16 or 64x8x8. Weights are float32 and channels-last.
 #include <immintrin.h>
+#include <omp.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -92,7 +93,7 @@ struct Layer {
     alignas(64) float block[2][32][32];
     packed inputs[C / 16][(H + 2) * LINE], gradients[C / 16][H * H * PAIRS];
   };
-  static inline Scratch s;
+  static inline thread_local Scratch s;
 
   INLINE bf16* padded(int image, int h, int at) {  // `at` counts values along row h
     return s.padded + image / UNIT * PADDED + (h + 1) * ROW + (UNIT == 1 ? C + at : ((at / C + 1) * 2 + image % 2) * C + at % C);
@@ -106,8 +107,27 @@ struct Layer {
         total[1][c + i] += second.lo[i], total[1][c + 16 + i] += second.hi[i];
       }
     }
+    void operator+=(const Sums& other) {
+      EACH(i, 2) for (int c = 0; c < WIDE; c++) total[i][c] += other.total[i][c];
+    }
     double of(int which, int c) const { return total[which][c] + (C == 16 ? total[which][c + 16] : 0); }
   };
+
+  // The total of what f(first image, end, sums) adds in each thread. They share the n images in runs of GROUP.
+  template <class F>
+  static Sums shared(int n, F f) {
+    Sums total;
+#pragma omp parallel
+    {
+      Tiles tiles;
+      Sums own;
+      auto edge = [=](int thread) { return std::min(n, (n + GROUP - 1) / GROUP * thread / omp_get_num_threads() * GROUP); };
+      f(edge(omp_get_thread_num()), edge(omp_get_thread_num() + 1), own);
+#pragma omp critical
+      total += own;
+    }
+    return total;
+  }
 
   // `reverse` gives the filters that carry a gradient back.
   static void prepare(const float* w, bool reverse, Filters& filters = s.filters[0]) {
@@ -218,68 +238,69 @@ struct Layer {
 
   // z = max(floor, norm(x) + skip), y = conv(z), and y's moments. Without w, only z.
   static void forward(int n, float least, const bf16* x, const Norm* norm, const bf16* skip, bf16* z, const float* w, bf16* y, float* moments) {
-    Tiles tiles;
-    Sums sums;
-    vec floor = _mm512_set1_ps(least);
-    Two scale[UNIT], shift[UNIT];
-    EACH(i, UNIT) scale[i] = load(norm->scale + 32 * i), shift[i] = load(norm->shift + 32 * i);
-    if (w) prepare(w, false);
-    for (long first = 0; first < n; first += UNIT) {
-      int count = std::min<int>(UNIT, n - first);
-      for (int image = 0; image < count; image++)
-        for (int h = 0; h < H; h++) EACH(j, 16) {
-          long at = (first + image) * MAP + 512 * h + 32 * j;
-          Two value = scale[j % UNIT] * load(x + at) + shift[j % UNIT];
-          packed active = pack(above(skip ? value + load(skip + at) : value, floor));
-          store(padded(image, h, 32 * j), active);
-          if (z) store(z + at, active);
-        }
-      if (!w) continue;
-      Ahead ahead;
-      ahead.end = UNIT * MAP;
-      for (const bf16* map : {x, skip, (const bf16*)z, (const bf16*)y}) ahead.add(map, (first + UNIT) * MAP);
-      bf16* out = y + first * MAP;
-      convolve(0, count, ahead, &sums, [=](int at, int, Two value, Two& sum, Two& squares) LAMBDA {
-        store(out + at, pack(value));
-        sum = sum + value, squares = squares + value * value;
-      });
-    }
+    Sums sums = shared(n, [=](long start, long end, Sums& sums) {
+      vec floor = _mm512_set1_ps(least);
+      Two scale[UNIT], shift[UNIT];
+      EACH(i, UNIT) scale[i] = load(norm->scale + 32 * i), shift[i] = load(norm->shift + 32 * i);
+      if (w) prepare(w, false);
+      for (long first = start; first < end; first += UNIT) {
+        int count = std::min<int>(UNIT, n - first);
+        for (int image = 0; image < count; image++)
+          for (int h = 0; h < H; h++) EACH(j, 16) {
+            long at = (first + image) * MAP + 512 * h + 32 * j;
+            Two value = scale[j % UNIT] * load(x + at) + shift[j % UNIT];
+            packed active = pack(above(skip ? value + load(skip + at) : value, floor));
+            store(padded(image, h, 32 * j), active);
+            if (z) store(z + at, active);
+          }
+        if (!w) continue;
+        Ahead ahead;
+        ahead.end = UNIT * MAP;
+        for (const bf16* map : {x, skip, (const bf16*)z, (const bf16*)y}) ahead.add(map, (first + UNIT) * MAP);
+        bf16* out = y + first * MAP;
+        convolve(0, count, ahead, &sums, [=](int at, int, Two value, Two& sum, Two& squares) LAMBDA {
+          store(out + at, pack(value));
+          sum = sum + value, squares = squares + value * value;
+        });
+      }
+    });
     if (w) moments_of(sums, n, moments);
   }
 
   // A whole chain with fixed statistics, which can stay in the cache. Padded image 0 has a block's input, and UNIT its middle.
   static void infer(int n, float least, const bf16* x, const Norm* norms, const bf16* skip, bf16* out, const Pointer* weights) {
-    Tiles tiles;
-    int layers = skip ? 9 : 10;
-    for (int layer = 0; layer < layers; layer++) prepare(weights[layer], false, s.filters[layer]);
-    for (long first = 0; first < n; first += UNIT) {
-      int count = std::min<int>(UNIT, n - first);
-      for (int image = 0; image < count; image++)
-        for (int h = 0; h < H; h++) EACH(j, 16) {
-          long at = (first + image) * MAP + 512 * h + 32 * j;
-          Two value = load(norms->scale + j % UNIT * 32) * load(x + at) + load(norms->shift + j % UNIT * 32);
-          store(padded(skip ? UNIT + image : image, h, 32 * j), pack(above(value, vec{})));
-          if (skip) store(padded(image, h, 32 * j), _mm512_loadu_si512(skip + at));
+    shared(n, [=](long start, long end, Sums&) {
+      int layers = skip ? 9 : 10;
+      for (int layer = 0; layer < layers; layer++) prepare(weights[layer], false, s.filters[layer]);
+      for (long first = start; first < end; first += UNIT) {
+        int count = std::min<int>(UNIT, n - first);
+        for (int image = 0; image < count; image++)
+          for (int h = 0; h < H; h++) EACH(j, 16) {
+            long at = (first + image) * MAP + 512 * h + 32 * j;
+            Two value = load(norms->scale + j % UNIT * 32) * load(x + at) + load(norms->shift + j % UNIT * 32);
+            store(padded(skip ? UNIT + image : image, h, 32 * j), pack(above(value, vec{})));
+            if (skip) store(padded(image, h, 32 * j), _mm512_loadu_si512(skip + at));
+          }
+        Ahead ahead;
+        for (const bf16* map : {x, skip, (const bf16*)out}) ahead.add(map, (first + UNIT) * MAP);
+        for (int layer = 0; layer < layers; layer++) {
+          int left = layers - 1 - layer;
+          ahead.end = left ? 0 : UNIT * MAP;
+          const Norm* norm = norms + layer + 1;
+          auto normal = [=](int c, Two value) LAMBDA { return load(norm->scale + c) * value + load(norm->shift + c); };
+          auto place = [](unsigned at) LAMBDA { return padded(at / MAP, at % MAP / 512, at % 512); };
+          if (left % 2)
+            convolve(0, count, ahead, nullptr, [=](int at, int c, Two value, Two&, Two&) LAMBDA {
+              store(place(at) + PADDED, pack(above(normal(c, value), vec{})));
+            }, s.filters[layer]);
+          else
+            convolve(UNIT, count, ahead, nullptr, [=](int at, int c, Two value, Two&, Two&) LAMBDA {
+              value = above(normal(c, value) + load(place(at)), _mm512_set1_ps(left ? 0 : least));
+              store(left ? place(at) : out + first * MAP + at, pack(value));
+            }, s.filters[layer]);
         }
-      Ahead ahead;
-      for (const bf16* map : {x, skip, (const bf16*)out}) ahead.add(map, (first + UNIT) * MAP);
-      for (int layer = 0; layer < layers; layer++) {
-        int left = layers - 1 - layer;
-        ahead.end = left ? 0 : UNIT * MAP;
-        const Norm* norm = norms + layer + 1;
-        auto normal = [=](int c, Two value) LAMBDA { return load(norm->scale + c) * value + load(norm->shift + c); };
-        auto place = [](unsigned at) LAMBDA { return padded(at / MAP, at % MAP / 512, at % 512); };
-        if (left % 2)
-          convolve(0, count, ahead, nullptr, [=](int at, int c, Two value, Two&, Two&) LAMBDA {
-            store(place(at) + PADDED, pack(above(normal(c, value), vec{})));
-          }, s.filters[layer]);
-        else
-          convolve(UNIT, count, ahead, nullptr, [=](int at, int c, Two value, Two&, Two&) LAMBDA {
-            value = above(normal(c, value) + load(place(at)), _mm512_set1_ps(left ? 0 : least));
-            store(left ? place(at) : out + first * MAP + at, pack(value));
-          }, s.filters[layer]);
       }
-    }
+    });
   }
 
   // The gradient at a norm's input y, from the gradient g at its output.
@@ -299,45 +320,49 @@ struct Layer {
   // z may be left out if it had no skip. `more` is added to z's gradient, and is all of it without w.
   static void backward(int n, float least, const bf16* x, Norm* norm, const bf16* z, const bf16* more, const bf16* g, const bf16* y,
                        const Norm* next, const float* w, float* dw, bf16* out, float* bias, float* gain) {
-    Tiles tiles;
-    Sums sums;
-    vec floor = _mm512_set1_ps(least);
-    auto active = [=](long at, int c) LAMBDA { return z ? load(z + at) : load(norm->scale + c) * load(x + at) + load(norm->shift + c); };
-    auto finish = [=](long at, int c, Two value, Two& sum, Two& dot) LAMBDA {
-      Two passed = active(at, c);
-      if (more) value = value + load(more + at);
-      value = {passed.lo > floor ? value.lo : vec{}, passed.hi > floor ? value.hi : vec{}};
-      sum = sum + value, dot = dot + value * load(x + at);
-      store(out + at, pack(value));
-    };
-    if (w) prepare(w, true);
-    for (long first = 0; first < n && w; first += GROUP) {
-      for (int pair = 0; pair < PAIRS; pair++)
-        for (int h = 0; h < H; h++) EACH(j, 16) {
-          packed input[2] = {}, gradient[2] = {};
-          EACH(i, 2) if (int image = 2 * pair + i; first + image < n) {
-            long at = (first + image) * MAP + 512 * h + 32 * j;
-            input[i] = z ? _mm512_loadu_si512(z + at) : pack(above(active(at, j % UNIT * 32), floor));
-            store(padded(image, h, 32 * j), gradient[i] = pack(through(next, j % UNIT * 32, g + at, y + at)));
+    Sums sums = shared(n, [=](long start, long end, Sums& sums) {
+      alignas(64) float own[9 * C * C] = {};
+      vec floor = _mm512_set1_ps(least);
+      auto active = [=](long at, int c) LAMBDA { return z ? load(z + at) : load(norm->scale + c) * load(x + at) + load(norm->shift + c); };
+      auto finish = [=](long at, int c, Two value, Two& sum, Two& dot) LAMBDA {
+        Two passed = active(at, c);
+        if (more) value = value + load(more + at);
+        value = {passed.lo > floor ? value.lo : vec{}, passed.hi > floor ? value.hi : vec{}};
+        sum = sum + value, dot = dot + value * load(x + at);
+        store(out + at, pack(value));
+      };
+      if (w) prepare(w, true);
+      for (long first = start; first < end && w; first += GROUP) {
+        for (int pair = 0; pair < PAIRS; pair++)
+          for (int h = 0; h < H; h++) EACH(j, 16) {
+            packed input[2] = {}, gradient[2] = {};
+            EACH(i, 2) if (int image = 2 * pair + i; first + image < n) {
+              long at = (first + image) * MAP + 512 * h + 32 * j;
+              input[i] = z ? _mm512_loadu_si512(z + at) : pack(above(active(at, j % UNIT * 32), floor));
+              store(padded(image, h, 32 * j), gradient[i] = pack(through(next, j % UNIT * 32, g + at, y + at)));
+            }
+            pair_up(s.inputs, (h + 1) * LINE + PAIRS + pair, j, input[0], input[1]);
+            pair_up(s.gradients, h * H * PAIRS + pair, j, gradient[0], gradient[1]);
           }
-          pair_up(s.inputs, (h + 1) * LINE + PAIRS + pair, j, input[0], input[1]);
-          pair_up(s.gradients, h * H * PAIRS + pair, j, gradient[0], gradient[1]);
-        }
-      Ahead ahead;
-      ahead.end = GROUP * MAP;
-      for (const bf16* map : {x, z, g, y, more, (const bf16*)out}) ahead.add(map, (first + GROUP) * MAP);
-      correlate(dw, ahead);
-      for (int image = 0; image < GROUP && first + image < n; image += UNIT)
-        convolve(image, n - first - image, ahead, &sums, [=](int at, int c, Two value, Two& sum, Two& dot) LAMBDA {
-          finish((first + image) * MAP + at, c, value, sum, dot);
-        });
-    }
-    for (long image = 0; image < n && !w; image++)
-      EACH(i, UNIT) {
-        Two sum = {}, dot = {};
-        for (int at = 32 * i; at < MAP; at += WIDE) finish(image * MAP + at, 32 * i, Two{}, sum, dot);
-        sums.add(32 * i, sum, dot);
+        Ahead ahead;
+        ahead.end = GROUP * MAP;
+        for (const bf16* map : {x, z, g, y, more, (const bf16*)out}) ahead.add(map, (first + GROUP) * MAP);
+        correlate(own, ahead);
+        for (int image = 0; image < GROUP && first + image < n; image += UNIT)
+          convolve(image, n - first - image, ahead, &sums, [=](int at, int c, Two value, Two& sum, Two& dot) LAMBDA {
+            finish((first + image) * MAP + at, c, value, sum, dot);
+          });
       }
+      for (long image = start; image < end && !w; image++)
+        EACH(i, UNIT) {
+          Two sum = {}, dot = {};
+          for (int at = 32 * i; at < MAP; at += WIDE) finish(image * MAP + at, 32 * i, Two{}, sum, dot);
+          sums.add(32 * i, sum, dot);
+        }
+#pragma omp critical
+      if (w)
+        for (int i = 0; i < 9 * C * C; i++) dw[i] += own[i];
+    });
     for (int at = 0; at < WIDE; at++) {
       int c = at % C;
       bias[c] = sums.of(0, c), gain[c] = (sums.of(1, c) - norm->mean[c] * sums.of(0, c)) * norm->inverse[c];
@@ -347,6 +372,7 @@ struct Layer {
   }
 
   static void leave(int n, const Norm* norm, const bf16* g, const bf16* y, bf16* dy) {
+#pragma omp parallel for
     for (long at = 0; at < long(n) * MAP; at += 32) store(dy + at, pack(through(norm, at % WIDE, g + at, y + at)));
   }
 };
