@@ -308,7 +308,7 @@ struct Layer {
     return load(norm->mix[0] + c) * load(g) + (load(norm->mix[1] + c) * load(y) + load(norm->mix[2] + c));
   }
 
-  // Two images' values at the same 32 places, paired. Each plane has 16 channels, and `step` leads to the next pixel.
+  // Two images' values at the same 32 places, paired. Each plane has 16 channels, and PAIRS entries for each pixel.
   template <int SIZE>
   INLINE void pair_up(packed (*planes)[SIZE], int start, int j, packed one, packed other) {
     const packed low = _mm512_set_epi16(47, 15, 46, 14, 45, 13, 44, 12, 43, 11, 42, 10, 41, 9, 40, 8, 39, 7, 38, 6, 37, 5, 36, 4, 35, 3, 34, 2, 33, 1, 32, 0);
