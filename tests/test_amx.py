@@ -25,12 +25,10 @@ def joined(tensors):
     return [torch.cat([tensor.flatten() for tensor in tensors])]
 
 
-@pytest.mark.parametrize("conv_shortcuts", [False, True])
-@pytest.mark.parametrize("count", [1, 19])
-def test_features_statistics_and_gradients_are_pytorchs(monkeypatch, conv_shortcuts, count):
-    """Rounding switches a ReLU here and there, so both of PyTorch's networks borrow ours."""
-    network, reference, images = pair(conv_shortcuts, count)
-    usual, upstream, passed, call = copy.deepcopy(network), torch.randn(count, 64), [], amx.chain._call
+@pytest.fixture
+def masks(monkeypatch):
+    """Rounding switches a ReLU here and there, so PyTorch's networks borrow ours, which this list collects in order."""
+    passed, call = [], amx.chain._call
 
     def noting(name, like, number, *tensors):
         if name == "forward":
@@ -45,15 +43,43 @@ def test_features_statistics_and_gradients_are_pytorchs(monkeypatch, conv_shortc
 
     monkeypatch.setattr(amx.chain, "_call", noting)
     monkeypatch.setattr(torch.Tensor, "relu_", borrowed)
-    usual.end.forward = reference.end.forward = borrowed
+    monkeypatch.setattr(torch.nn.ReLU, "forward", staticmethod(borrowed))
+    return passed
+
+
+def assert_gradients_as_near(*networks):
+    ours, pytorchs, exact = map(gradients, networks)
+    assert worst(ours, exact) < 1.5 * worst(pytorchs, exact)
+    assert worst(joined(ours), joined(exact)) < min(0.1, 1.2 * worst(joined(pytorchs), joined(exact)))
+
+
+@pytest.mark.parametrize("conv_shortcuts", [False, True])
+@pytest.mark.parametrize("count", [1, 19])
+def test_features_statistics_and_gradients_are_pytorchs(masks, conv_shortcuts, count):
+    network, reference, images = pair(conv_shortcuts, count)
+    usual, upstream = copy.deepcopy(network), torch.randn(count, 64)
     with in_bf16:
         outputs = amx.forward(network, images), usual(images), reference(images.double())
     for output in outputs:
         output.backward(upstream)
     assert worst([outputs[0].detach(), *network.buffers()], [outputs[2].detach(), *reference.buffers()]) < 0.02
-    ours, pytorchs, exact = map(gradients, (network, usual, reference))
-    assert worst(ours, exact) < 1.5 * worst(pytorchs, exact)
-    assert worst(joined(ours), joined(exact)) < 1.2 * worst(joined(pytorchs), joined(exact))
+    assert_gradients_as_near(network, usual, reference)
+
+
+@pytest.mark.parametrize("stage", [0, 1, 2])
+def test_gradients_from_each_stages_maps_are_pytorchs(masks, stage):
+    """As PODNet needs them: from before each ReLU, the last included, and on top of those from the features."""
+    network, reference, images = pair(True, 7)
+    network.end = reference.end = torch.nn.Identity()
+    usual = copy.deepcopy(network)
+    with in_bf16:
+        ours = amx.maps(network, images)
+        masks.pop()
+        outputs = ours, usual.maps(images), reference.maps(images.double())
+    upstream, onward = torch.randn(ours[stage].shape), torch.randn(ours[-1].shape)
+    for maps in outputs:
+        torch.autograd.backward([maps[stage], maps[-1]], [upstream, onward])
+    assert_gradients_as_near(network, usual, reference)
 
 
 @pytest.mark.parametrize("training", [False, True])
@@ -67,15 +93,6 @@ def test_each_stages_maps_are_pytorchs(monkeypatch, training, last_relu):
     with in_bf16:
         amx.maps(network, images), reference(images.double())  # these move the running statistics
         assert worst(amx.maps(network.train(training), images), reference.train(training).maps(images.double())) < 0.06
-
-
-def test_gradients_pass_a_chain_without_its_last_relu():
-    """They reach the last norm's bias whole, whatever the sign of the maps."""
-    network, _, images = pair(True, 3)
-    network.end = torch.nn.Identity()
-    with in_bf16:
-        amx.forward(network, images).sum().backward()
-    assert network.stages[-1][-1].norm2.bias.grad.tolist() == [3] * 64
 
 
 def test_pytorch_does_float32():
