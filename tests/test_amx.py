@@ -95,6 +95,15 @@ def test_each_stages_maps_are_pytorchs(monkeypatch, training, last_relu):
         assert worst(amx.maps(network.train(training), images), reference.train(training).maps(images.double())) < 0.06
 
 
+def test_gradients_pass_a_chain_without_its_last_relu():
+    """They reach the last norm's bias whole, whatever the sign of the maps."""
+    network, _, images = pair(True, 3)
+    network.end = torch.nn.Identity()
+    with in_bf16:
+        amx.forward(network, images).sum().backward()
+    assert network.stages[-1][-1].norm2.bias.grad.tolist() == [3] * 64
+
+
 def test_pytorch_does_float32():
     network, _, images = pair(False, 2)
     assert torch.equal(amx.forward(network, images), network(images))
