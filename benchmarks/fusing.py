@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tailwise.networks.resnet32 import ResNet32
+from tailwise.networks.backbones.resnet32 import ResNet32
 
 
 def covers(network: ResNet32, images: Tensor) -> bool:

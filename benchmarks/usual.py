@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from tailwise.data.imageset import ImageSet
-from tailwise.networks.resnet32 import ResNet32
+from tailwise.networks.backbones.resnet32 import ResNet32
 from tailwise.settings import Settings
 from tests.pillow_oracle import PILLOW
 

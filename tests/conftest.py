@@ -37,7 +37,7 @@ def no_pages(request, monkeypatch):
 @pytest.fixture
 def shallow(monkeypatch):
     """One block in each of the ResNet's stages, for tests that go through every method."""
-    monkeypatch.setattr("tailwise.networks.resnet32.BLOCKS", 1)
+    monkeypatch.setattr("tailwise.networks.backbones.resnet32.BLOCKS", 1)
 
 
 @pytest.fixture(scope="session")

@@ -13,13 +13,15 @@ import pytest
 import torch
 from PIL import Image
 
+from tailwise import TailwiseError
 from tailwise.api import plan
 from tailwise.data.imageset import ImageSet
+from tailwise.data.readers import read_splits
 from tailwise.engine.checkpoint import Checkpoint
 from tailwise.methods import METHODS
 from tailwise.methods.base import Phase
 from tailwise.networks.classifier import Classifier
-from tailwise.settings import Architecture
+from tailwise.settings import Architecture, Reading
 
 CLOSED_FORM = ["ncm", "ridge"]
 LEARNERS = [name for name in METHODS if name not in CLOSED_FORM]
@@ -131,3 +133,33 @@ def torchrun(module, *arguments):
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
     root = Path(__file__).parents[1]
     return subprocess.run(command, cwd=root, env=os.environ | loopback, capture_output=True, text=True, timeout=280)
+
+
+def touch(root, *names):
+    """Empty files, which are enough for a reader."""
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+
+
+def pairs(data, root, **reading):
+    """What is read: for each split, the label of each file that exists, by its path below `root`."""
+    result = {}
+    for split, listing in read_splits(data, Reading.parse(reading)).items():
+        rows = zip(listing.source.fetch(listing.rows), listing.labels, strict=True)
+        result[split] = {
+            item.content.resolve().relative_to(root.resolve()).as_posix(): listing.classes[label]
+            for item, label in rows
+            if item.content.is_file()
+        }
+    return result
+
+
+def advice(data, root, **reading):
+    """Expect a refusal, and return each flag that it offers as the settings that it stands for."""
+    with pytest.raises(TailwiseError) as refusal:
+        pairs(data, root, **reading)
+    offered = re.findall(
+        r"--(label-column|path-column|split-column|label-depth|ignore-label) (\w+)", str(refusal.value)
+    )
+    return [{flag.replace("ignore-label", "ignore-labels").replace("-", "_"): value} for flag, value in offered]

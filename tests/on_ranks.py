@@ -14,7 +14,7 @@ from tailwise import ranks, report
 from tailwise.engine.checkpoint import Checkpoint
 from tailwise.engine.step import Step
 from tailwise.methods import METHODS
-from tailwise.networks.resnet32 import ResNet32
+from tailwise.networks.backbones.resnet32 import ResNet32
 from tests.helpers import LEARNERS, ON_CPU, QUICK, colours, weights
 
 OLD, NEW = colours({"red": 18, "green": 8, "blue": 2}), colours({"yellow": 10, "cyan": 4})

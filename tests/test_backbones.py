@@ -52,7 +52,7 @@ def by_transformers(name, picture):
 @torch.no_grad()
 def test_preprocessing_and_features_are_the_librarys_own(name, library, backbones):
     name, picture = str(backbones.get(name, name)), smooth_picture(450, 300)
-    resolved = plan.for_training("frozen", ON_CPU | {"backbone": name}).with_backbone()
+    resolved = plan.for_training("frozen", ON_CPU | {"backbone": name, "no_crop": "vit" in name}).with_backbone()
     encoder = resolved.extractor.encoder
     ours = encoder.normalised(torch.tensor(to_pixels(picture, resolved.settings)).permute(2, 0, 1)[None])
     pixels, features = library(name, picture)

@@ -63,8 +63,9 @@ def test_stream(cli, photos, tmp_path):
 def test_bad_input_gets_one_line_and_writes_nothing(arguments, message, cli, photos, tmp_path):
     command, *rest = arguments.format(photos=photos, tmp=tmp_path).split()
     result = cli(command, *QUICK_FLAGS, *rest, "--out", tmp_path / "out")
-    assert (result.status, result.out, result.err.count("\n")) == (1, "", 1)
-    assert message in result.err
+    (error,) = (line for line in result.err.splitlines() if not line.startswith("Read "))
+    assert (result.status, result.out) == (1, "")
+    assert message in error
     assert not (tmp_path / "out").exists()
 
 

@@ -91,7 +91,7 @@ def test_a_model_of_a_long_tailed_method_is_extended_by_one_that_suits_it(settin
 
 @pytest.mark.parametrize("recipe", ["imagenet-lt", "inaturalist", "imagenet-incremental"])
 def test_the_large_scale_recipes_run_with_no_download(recipe, monkeypatch):
-    monkeypatch.setattr("tailwise.networks.hub._download", None)
+    monkeypatch.setattr("tailwise.networks.backbones.hub._download", None)
     model = tailwise.train(DATA, recipe=recipe, backbone="test_resnet", image_size=32, epochs=1, **ON_CPU)
     assert model.settings["crop_fraction"] == 0.875 and len(model.history) == 1
 

@@ -15,8 +15,8 @@ import tailwise
 from tailwise.data import holdout
 from tailwise.data.listing import Labelled
 from tailwise.methods import METHODS
+from tailwise.networks.backbones.pretrained import Pretrained
 from tailwise.networks.heads import ProjectedHead
-from tailwise.networks.pretrained import Pretrained
 from tests.helpers import CLOSED_FORM, ON_CPU, colours, weights
 
 OLD, NEW = {"blue": 20, "green": 8, "pink": 3}, {"red": 9, "yellow": 1}
@@ -45,7 +45,7 @@ def test_features_are_cached_by_content_and_preprocessing(photos, frozen, embedd
     Image.new("RGB", (8, 8), "red").save(moved / "red" / "000.png")
     tailwise.train(moved, method="ncm", **frozen)
     assert sum(embedded) == 41
-    tailwise.train(moved, no_crop=True, **frozen)
+    tailwise.train(moved, no_crop=False, **frozen)
     assert sum(embedded) == 81
 
 

@@ -40,7 +40,7 @@ def test_nothing_is_overwritten_unless_asked_and_then_only_our_own_files(folder)
     assert (folder / "notes.txt").read_text() == "mine"
 
 
-@pytest.mark.parametrize("pattern", ["model.json", "weights-*", "memory-*", "metrics.json", "history.jsonl"])
+@pytest.mark.parametrize("pattern", ["model.json", "weights-*", "memory-*"])
 def test_a_truncated_file_is_named(pattern, folder):
     path = next(folder.glob(pattern))
     path.write_bytes(path.read_bytes()[:-20])

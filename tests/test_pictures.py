@@ -1,14 +1,18 @@
 """Every way of storing one picture gives the same pixels."""
 
 import io
+import struct
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import tailwise
 from tailwise.data import pictures
-from tailwise.data.pictures import Unreadable, to_pixels
+from tailwise.data.decode import blocks
+from tailwise.data.depth import Unreadable
+from tailwise.data.listing import Item
+from tailwise.data.pictures import to_pixels
 from tailwise.settings import Framing
 from tests.helpers import QUICK
 
@@ -27,6 +31,13 @@ def turned():
     return saved(PICTURE.rotate(90), "jpeg", exif=exif, quality=100, subsampling=0)
 
 
+def mistyped():
+    """Turned, and with a resolution that is text where a fraction belongs."""
+    tags = struct.pack("<H" + "HHIHH" + "HHI4s" + "I", 2, 0x0112, 3, 1, 6, 0, 0x011A, 2, 3, b"72", 0)
+    exif = b"Exif\0\0II*\0\x08\0\0\0" + tags
+    return saved(PICTURE.rotate(90), "jpeg", exif=exif, quality=100, subsampling=0)
+
+
 def see_through():
     pixels = np.dstack([PIXELS, np.full((32, 32), 255, np.uint8)])
     pixels[16:, 16:] = 0
@@ -35,6 +46,8 @@ def see_through():
 
 FORMS = {
     "exif.JPG": (turned(), PICTURE),
+    "mistyped.jpg": (mistyped(), PICTURE),
+    "phone.HEIC": (saved(PICTURE, "heif", quality=-1, chroma=444), PICTURE),
     "cmyk.jpeg": (saved(PICTURE.convert("CMYK"), "jpeg", quality=100), PICTURE),
     "palette.Png": (saved(PICTURE.quantize(), "png"), PICTURE),
     "alpha.png": (saved(see_through(), "png"), PICTURE),
@@ -83,10 +96,30 @@ def test_a_large_jpeg_is_decoded_at_a_reduced_size(monkeypatch):
         (b"P5 13300 13300 255\n", "limit of 175,000,000"),
         (b"P5 99999 99999 255\n", "limit of 175,000,000"),
         (saved(Image.fromarray(np.full((4, 4), 900, np.float32)), "tiff"), "between 0 and 1"),
+        (saved(Image.fromarray(np.full((4, 4), 900, np.uint16)), "png"), "Convert it to 8 bits"),
+        (saved(PICTURE, "avif").partition(b"mdat")[0] + b"mdat" + bytes(400), "."),
+        (saved(PICTURE, "heif")[:-40], "."),
+        (Image.open(io.BytesIO(turned()[:-30])), "(?i)truncated"),
     ],
-    ids=["empty", "truncated", "large", "huge", "float"],
+    ids=["empty", "truncated", "large", "huge", "float", "12-bit", "avif", "heic", "in-memory"],
 )
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_a_file_that_cannot_be_used_says_why(content, message):
     with pytest.raises(Unreadable, match=message):
         to_pixels(content, Framing())
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("kind", ["png", "tiff", "webp"])
+def test_every_orientation_is_turned_as_pillow_turns_it(kind, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    content = saved(PICTURE, kind, exif=exif, lossless=True)
+    assert np.array_equal(to_pixels(content, Framing()), ImageOps.exif_transpose(Image.open(io.BytesIO(content))))
+
+
+def test_a_tiff_of_several_pages_is_mentioned_once(caplog):
+    stack = saved(PICTURE, "tiff", save_all=True, append_images=[GREY])
+    (block,) = blocks([Item("a.tif", stack), Item("b.tif", stack)], Framing())
+    assert np.array_equal(block.pixels, [PIXELS, PIXELS])
+    assert caplog.text.count(".tif: it has several pages, and only the first is used") == 1

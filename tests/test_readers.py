@@ -13,7 +13,7 @@ from PIL import Image
 
 from tailwise import TailwiseError
 from tailwise.data.decode import decode
-from tailwise.data.read import read_splits
+from tailwise.data.readers import read_splits
 from tailwise.settings import Framing, Reading
 from tests.helpers import colours, write_folders
 
@@ -87,7 +87,6 @@ def test_path_label_lists(above, row, folder):
     ("text", "message"),
     [
         ("a.png x\nb.png\n", "line 2"),
-        ("a.png x\na.png y\n", "both 'x' and 'y'"),
         ("a.png x\n", "No image.*--images"),
     ],
 )

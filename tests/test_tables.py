@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tailwise import TailwiseError
-from tailwise.data.read import read_splits
+from tailwise.data.readers import read_splits
 from tailwise.settings import Reading
 
 CLEAN = {"images/007.jpg": "cat", "images/b.PNG": "cat", "images/é.webp": "big, old dog"}
@@ -64,9 +64,13 @@ def test_a_split_column(read):
         ("path,label\né,cat", {"encoding": "cp1252"}, "not UTF-8"),
         ("path,label\nb,cat", {"encoding": "utf-16"}, "not UTF-8"),
         ("shot,animal\nb,cat", {}, "--path-column"),
-        ("path,label\nb,cat", {"group_column": "camera"}, "'camera'. It has: path, label"),
-        ("path,label,label\nb,cat,dog", {}, "two columns named"),
-        ("path,label\nb,cat\nb,dog", {}, "line 3: b is labelled both"),
+        (
+            "path,label\nb,cat",
+            {"group_column": "camera"},
+            "no column 'camera'. Its columns are: 1 path \\(b\\); 2 label",
+        ),
+        ("path,label,label\nb,cat,dog", {}, "--label-column 2 or --label-column 3"),
+        ("path,label\nb,cat\nb,dog", {}, "line 3: b.PNG is labelled both"),
         ("path,label\nb,big, old dog", {}, "line 2: there are more cells"),
         ('path,label\nb,"cat\n007,cat\n', {}, "quote missing"),
         ("path,label\nx,cat\ny,dog", {}, "--images FOLDER"),

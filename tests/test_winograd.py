@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from benchmarks import winograd
-from tailwise.networks.resnet32 import ResNet32
+from tailwise.networks.backbones.resnet32 import ResNet32
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("g++"), reason="needs g++ on Linux")
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from benchmarks.amx import chain
 from benchmarks.fusing import convolutions, covers, norms, shortcut
-from tailwise.networks.resnet32 import ResNet32, pooled
+from tailwise.networks.backbones.resnet32 import ResNet32, pooled
 
 _usual, _usual_maps = ResNet32.forward, ResNet32.maps
 

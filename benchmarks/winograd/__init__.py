@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from benchmarks.fusing import convolutions, covers, norms, shortcut
 from benchmarks.winograd import chain
-from tailwise.networks.resnet32 import ResNet32, pooled
+from tailwise.networks.backbones.resnet32 import ResNet32, pooled
 
 _usual = ResNet32.forward
 

@@ -1,10 +1,19 @@
-"""Users' text, written so that a spreadsheet, Markdown or LaTeX shows it and does nothing else."""
+"""Users' text, written so that a terminal, a spreadsheet, Markdown or LaTeX shows it and does nothing else."""
 
 import re
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$", "–": "--"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {letter: "\\" + letter for letter in "&%$#_{}"}
+
+
+def for_terminal(text: str, keep: str = "") -> str:
+    """Control characters, but for those in `keep`, would move the cursor or worse. They are spelt out."""
+    return re.sub(
+        r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]",
+        lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1],
+        text,
+    )
 
 
 def for_spreadsheet(cell: str | None) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError, ValidationInfo, field_validator
 
 from tailwise.errors import TailwiseError, choose, unknown
 
@@ -60,6 +60,10 @@ class Options(BaseModel):
                 raise unknown("setting", name, cls.model_fields) from None
             raise TailwiseError(f"Bad setting {name}={values.get(name)!r}: {first['msg'].lower()}.") from None
 
+    @classmethod
+    def choices(cls, name: str) -> list[str]:
+        return list(get_args(cls.model_fields[name].annotation))
+
     def part(self, kind: type["Part"]) -> "Part":
         return kind(**{name: getattr(self, name) for name in kind.model_fields})
 
@@ -68,12 +72,29 @@ Part = TypeVar("Part", bound=Options)
 
 
 class Framing(Options):
-    """How a picture of any shape becomes a square."""
+    """How a picture of any shape and depth becomes an 8-bit square."""
 
     image_size: int = Field(32, ge=8, le=2048)
     no_crop: bool = False
     crop_fraction: float = Field(1, gt=0, le=1)
-    interpolation: Literal["bicubic", "bilinear"] = "bicubic"
+    interpolation: Literal["bicubic", "bilinear", "nearest", "lanczos"] = "bicubic"
+    # The values that are black and white in an image of over 8 bits. "auto" lasts until training meets such images.
+    pixel_range: tuple[float, float] | Literal["auto", "full"] = "auto"
+    unit_floats: bool = True  # whether floats from 0 to 1 are ordinary pictures, whatever the range
+
+    @field_validator("pixel_range", mode="before")
+    @classmethod
+    def _range_as_typed(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        return value.strip("[]() ").split(",") if "," in value else value.strip().lower()
+
+    @field_validator("pixel_range")
+    @classmethod
+    def _range_ascends(cls, value: Any) -> Any:
+        if isinstance(value, tuple) and value[0] >= value[1]:
+            raise ValueError("the first value must be below the second")
+        return value
 
 
 class Architecture(Framing):
@@ -82,7 +103,8 @@ class Architecture(Framing):
     backbone: str = Field("resnet32", min_length=1)
     frozen: bool = False
     head: Literal["linear", "cosine", "projected", "scaled-cosine", "proxies", "experts", "branches"] = "linear"
-    mean: tuple[Fraction, Fraction, Fraction] = (0.4914, 0.4822, 0.4465)
+    bgr: bool = False  # whether the backbone takes blue first; `mean` and `std` are in its order
+    mean: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (0.4914, 0.4822, 0.4465)
     std: tuple[Positive, Positive, Positive] = (0.2023, 0.1994, 0.2010)
 
     @field_validator("backbone", mode="before")
@@ -95,14 +117,39 @@ class Architecture(Framing):
 
 
 class Reading(Options):
-    """How to read a label file, and which labels to leave out."""
+    """How to read the data, and which labels to leave out. A column is a name, or a position counted from 1."""
 
-    path_column: str | None = None
+    path_column: str | tuple[str, ...] | None = None  # several are joined, as folders and then the file
     label_column: str | None = None
+    split_column: str | None = None  # or "none", to ignore every mark of a split
     group_column: str | None = None
+    label_depth: int | None = Field(None, ge=1)
     images: Path | None = Field(None, exclude=True)  # a model names no folder of the machine that trained it
     ignore_labels: tuple[str, ...] = ()
+    exact_labels: bool = False
     strict: bool = False
+
+    @field_validator("path_column")
+    @classmethod
+    def _one_as_text(cls, columns: Any) -> Any:
+        return (columns[0] if columns else None) if isinstance(columns, tuple) and len(columns) < 2 else columns
+
+    @field_validator("group_column")
+    @classmethod
+    def _none_as_typed(cls, column: str | None) -> str | None:
+        return None if str(column).lower() == "none" else column
+
+    @property
+    def path_columns(self) -> tuple[str, ...]:
+        return (self.path_column,) if isinstance(self.path_column, str) else self.path_column or ()
+
+    @property
+    def ignores_splits(self) -> bool:
+        return (self.split_column or "").lower() == "none"
+
+    @property
+    def names_split_column(self) -> bool:
+        return bool(self.split_column) and not self.ignores_splits
 
 
 class Runtime(Options):
@@ -160,7 +207,3 @@ class Settings(Architecture, Reading, Runtime):
     memory: int = Field(20, ge=0)
     memory_budget: int | None = Field(None, ge=1)
     exemplars: Literal["herding", "random"] = "herding"
-
-    @classmethod
-    def choices(cls, name: str) -> list[str]:
-        return list(get_args(cls.model_fields[name].annotation))

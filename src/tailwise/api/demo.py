@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 from tailwise.api.model import Model, train
 from tailwise.api.predictions import Prediction
 from tailwise.data.cuts import long_tail_counts
-from tailwise.store.destination import Destination
+from tailwise.store.destination import claim
 
 KNOWN, ADDED = "01234567", "89"
 _TEST_IMAGES, _ADDED_IMAGES = 50, 40
@@ -38,7 +38,11 @@ class Tour:
 
 def tour(out: Path, *, overwrite: bool = False) -> Tour:
     """Write the digits to `out` as class folders, and the models beside them."""
-    Destination.claim(out, overwrite=overwrite)
+    with claim(out, overwrite=overwrite):
+        return _tour(out, overwrite)
+
+
+def _tour(out: Path, overwrite: bool) -> Tour:
     _write_digits(out)
     first, later = out / "digits", out / "new-digits"
     common = {"overwrite": overwrite, **_SETTINGS}

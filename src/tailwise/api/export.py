@@ -15,14 +15,21 @@ from tailwise.errors import TailwiseError
 from tailwise.settings import Framing
 from tailwise.store.trained import Trained
 
+MAX_BYTES = 2_100_000_000  # protobuf's limit of 2 GiB, less room for the graph
+_RANGE = {"pixel_range", "unit_floats"}
+
 
 def export(trained: Trained, out: Path, prior: str | None, overwrite: bool) -> None:
-    if out.is_dir() or (out.exists() and not overwrite):
-        raise TailwiseError(f"{out} exists. Choose another file, or pass --overwrite.")
+    files.check_free(out, overwrite=overwrite)
     if not find_spec("onnxscript"):
         raise TailwiseError("Exporting needs the packages onnx and onnxscript: install tailwise's extra 'onnx'.")
     framing = trained.network.architecture.part(Framing)
     predictor = trained.predictor(prior).cpu()
+    if (size := sum(value.nbytes for value in predictor.state_dict().values())) > MAX_BYTES:
+        raise TailwiseError(
+            f"The model's weights take {size / 1e9:.1f} GB, and one ONNX file holds at most {MAX_BYTES / 1e9:.1f}. "
+            "Train on a smaller backbone."
+        )
     example = torch.zeros(2, framing.image_size, framing.image_size, 3, dtype=torch.uint8)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with files.atomic(out) as file, warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(sys.stderr):
@@ -39,6 +46,8 @@ def export(trained: Trained, out: Path, prior: str | None, overwrite: bool) -> N
         for node in program.model.graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with this machine's paths
         program.model.metadata_props.update(
-            classes=json.dumps(trained.classes), preprocessing=framing.model_dump_json()
+            classes=json.dumps(trained.classes),
+            preprocessing=framing.model_dump_json(exclude=_RANGE),
+            depth=framing.model_dump_json(include=_RANGE),
         )
         file.write(program.model_proto.SerializeToString())

@@ -10,13 +10,12 @@ from tailwise.data import cuts, holdout, names
 from tailwise.data.decode import decode_into, readable
 from tailwise.data.imageset import ImageSet
 from tailwise.data.listing import MAX_CLASSES, Listing
-from tailwise.data.read import for_scoring, read_splits
+from tailwise.data.readers import for_scoring, read_splits
+from tailwise.data.readers.found import NoGroups, NoSplits
 from tailwise.errors import TailwiseError, some, unknown
 from tailwise.memory import quota
 from tailwise.progress import log
-from tailwise.settings import Framing, Reading, Settings
-
-_NOT_CLASSES = ("not sure", "unsure", "skip", "other", "unknown", "unlabelled", "unlabeled", "n/a", "nan", "?")
+from tailwise.settings import Reading, Settings
 
 
 @dataclass(frozen=True)
@@ -48,16 +47,32 @@ class Inputs:
         return replace(task, scored=self.scored | {"validation": own})
 
 
-def read(data: Any, test: Any, settings: Settings, known: Sequence[str] = ()) -> dict[str, Listing]:
+def read(
+    data: Any, test: Any, settings: Settings, known: Sequence[str] = (), *, needs_groups: bool = True
+) -> dict[str, Listing]:
     """The listings "train" and, if any, "validation" and "test". This opens no image, so it fails early.
 
-    `known` are the classes of the model being extended.
+    `known` are the classes of the model being extended, whose group column the new data need not have.
     """
-    return cut(read_whole(data, test, settings), settings, known)
+    try:
+        whole = read_whole(data, test, settings, known)
+    except NoGroups:
+        if needs_groups:
+            raise
+        log.warning(f"The new data lacks the model's group column {settings.group_column!r}, so it is not grouped.")
+        whole = read_whole(data, test, settings.model_copy(update={"group_column": None}), known)
+    return cut(whole, settings, known)
 
 
-def read_whole(data: Any, test: Any, reading: Reading) -> dict[str, Listing]:
-    return read_splits(data, reading) | ({} if test is None else {"test": for_scoring(test, reading)})
+def read_whole(data: Any, test: Any, reading: Reading, known: Sequence[str] = ()) -> dict[str, Listing]:
+    splits = read_splits(data, reading, known)
+    if test is None:
+        return splits
+    classes = dict.fromkeys([*known, *(name for listing in splits.values() for name in listing.classes)])
+    try:
+        return splits | {"test": for_scoring(test, reading, list(classes))}
+    except NoSplits:  # the flag was for the training table
+        return splits | {"test": for_scoring(test, reading.model_copy(update={"split_column": None}), list(classes))}
 
 
 def cut(whole: Mapping[str, Listing], settings: Settings, known: Sequence[str] = ()) -> dict[str, Listing]:
@@ -65,10 +80,10 @@ def cut(whole: Mapping[str, Listing], settings: Settings, known: Sequence[str] =
     splits = dict(whole)
     listing = splits.pop("train", None) or splits.pop("all", None)
     if listing is None:
-        raise TailwiseError(f"The data has no training split, only: {', '.join(splits)}.")
-    if settings.group_column and listing.groups is None:
-        raise TailwiseError("A group column needs a CSV or TSV file as the data.")
-    listing = listing.respelt(known)
+        raise TailwiseError(
+            f"The data has no training split, only: {', '.join(splits)}. To train on that, pass --split-column none."
+        )
+    listing = _respelt(listing, known, settings)
     if settings.classes is not None:
         listing = cuts.subset_of_classes(listing, settings.classes)
     if settings.reserve:  # in place of all other splits, so that a search cannot see the test images
@@ -77,29 +92,39 @@ def cut(whole: Mapping[str, Listing], settings: Settings, known: Sequence[str] =
     if settings.imbalance is not None:
         listing = cuts.long_tail(listing, settings.imbalance)
     classes = _check_classes([*known, *listing.classes], settings)
-    if twins := names.twins(listing.classes):
-        log.warning(f"These differ only in case or spacing, and are kept as separate classes: {some(twins)}.")
-    if doubtful := names.among(listing.classes, _NOT_CLASSES):
-        log.warning(f"Learning {some(doubtful)} as classes. If they are none, pass --ignore-label for each.")
+    warn_of_names(classes, classes[len(known) :])
     for split in splits:
-        splits[split] = splits[split].respelt(classes)
+        splits[split] = _respelt(splits[split], classes, settings)
         if settings.classes is not None:  # the other classes were left out on purpose
             splits[split] = splits[split].with_classes(classes)
         _unknown_labels(splits[split], classes)
     return {"train": listing} | splits
 
 
+def warn_of_names(classes: Sequence[str], new: Sequence[str]) -> None:
+    if alike := names.look_alikes(classes, new):
+        log.warning(f"These names look alike, and are kept as separate classes: {some(alike)}.")
+    if doubtful := names.doubtful(new):
+        log.warning(f"Learning {some(doubtful)} as classes. If they are none, pass --ignore-label for each.")
+
+
+def _respelt(listing: Listing, known: Sequence[str], reading: Reading) -> Listing:
+    return listing if reading.exact_labels else listing.respelt(known)
+
+
 def load(listings: Mapping[str, Listing], plan: Plan, known: Sequence[str] = ()) -> Inputs:
     settings = plan.settings
     if settings.strict and settings.frozen:  # refuse now, and not after the slow extraction
         for listing in listings.values():
-            readable(listing, decode_into(len, listing, Framing()), strict=True)
+            readable(listing, decode_into(len, listing, settings.model_copy(update={"image_size": 32})), strict=True)
     intake = Intake(settings, plan.extractor, plan.hardware, settings.strict)
     training = intake(listings["train"]).without_empty_classes()
     if lost := sorted(set(listings["train"].classes) - set(training.classes)):
         log.warning(f"Leaving out classes that have no readable image: {some(lost)}.")
     classes = _check_classes([*known, *training.classes], settings)
-    scored = {split: to_score(listing, classes, intake) for split, listing in listings.items() if split != "train"}
+    scored = {
+        split: to_score(listing, classes, intake, settings) for split, listing in listings.items() if split != "train"
+    }
     if "validation" in scored or not settings.validation:
         return Inputs(training, scored)
     origin = training.listing()
@@ -134,9 +159,9 @@ def _unknown_labels(listing: Listing, classes: Sequence[str]) -> dict[str, int]:
     return others
 
 
-def to_score(listing: Listing, classes: Sequence[str], intake: Intake) -> Scored:
+def to_score(listing: Listing, classes: Sequence[str], intake: Intake, reading: Reading) -> Scored:
     """Match the listing's classes to the model's by name. Other labels are reported, and never scored."""
-    listing = listing.respelt(classes)
+    listing = _respelt(listing, classes, reading)
     if others := _unknown_labels(listing, classes):
         log.warning(f"Not scoring {sum(others.values()):,} images of unknown classes: {some(list(others))}.")
     return Scored(intake(listing.with_classes(classes)), others)

@@ -5,10 +5,11 @@ from collections import defaultdict
 from typing import Any
 
 from tailwise import progress
+from tailwise.api import inputs
+from tailwise.data import ranges
 from tailwise.data.decode import blocks
-from tailwise.data.folders import unlisted
 from tailwise.data.listing import Files
-from tailwise.data.read import for_scoring, read_splits
+from tailwise.data.walk import unlisted
 from tailwise.settings import Framing, Reading
 
 
@@ -17,21 +18,20 @@ def inspect(data: Any, *, test: Any = None, **reading: Any) -> dict[str, Any]:
 
     Images are duplicates if they have the same pixels once reduced to 32×32, whatever their files.
     """
-    options = Reading.parse(reading)
-    listings = read_splits(data, options)
-    if test is not None:
-        listings["test"] = for_scoring(test, options)
+    listings = inputs.read_whole(data, test, Reading.parse(reading))
     if "all" in listings and "test" in listings:
         listings = {"train": listings.pop("all")} | listings
-    paths = [
-        path for listing in listings.values() if isinstance(listing.source, Files) for path in listing.source.paths
-    ]
+    first = next(iter(listings.values()))
+    inputs.warn_of_names(first.classes, first.classes)
+    framing = ranges.fitted(Framing(no_crop=True), first)
+    sources = {id(listing.source): listing.source for listing in listings.values()}.values()
+    paths = [path for source in sources if isinstance(source, Files) for path in source.paths]
     absent = {str(path) for path in paths if not path.exists()}
     splits, missing, unreadable, copies = {}, [], [], defaultdict(list)
     for split, listing in listings.items():
         counts, labels = dict.fromkeys(listing.classes, 0), (listing.classes[label] for label in listing.labels)
         with progress.bar(f"Reading {split}", len(listing)) as advance:
-            for block in blocks(listing.source.fetch(listing.rows), Framing(no_crop=True)):
+            for block in blocks(listing.source.fetch(listing.rows), framing):
                 for name, pixels, error, label in zip(*block, labels, strict=False):
                     if name in absent:
                         missing.append(name)

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,12 @@ from tailwise.api.intake import Intake
 from tailwise.api.phase import run_phase
 from tailwise.api.predictions import Prediction
 from tailwise.api.scoring import Scorer
-from tailwise.data.read import for_scoring
+from tailwise.data.readers import for_scoring, unlabelled
 from tailwise.engine.hardware import Hardware
 from tailwise.errors import TailwiseError
 from tailwise.settings import Reading, Runtime
 from tailwise.store import folder
-from tailwise.store.destination import Destination
+from tailwise.store.destination import Destination, claim
 from tailwise.store.trained import Trained
 
 Folder = str | os.PathLike[str]
@@ -29,7 +29,8 @@ class Model:
     """A trained classifier. Get one from `tailwise.train`, `tailwise.load` or `Model.extend`."""
 
     def __init__(self, trained: Trained, runtime: Runtime, path: Path | None) -> None:
-        self._trained, self._runtime, self._path = trained, runtime, path and path.resolve()
+        self._trained, self._runtime = trained, runtime
+        self._folders = [path.resolve()] if path else []  # all that it was opened from or saved to
 
     def __repr__(self) -> str:
         return f"<tailwise.Model: {len(self.classes)} classes, {self.settings.get('method')}>"
@@ -64,30 +65,47 @@ class Model:
         return copy.deepcopy(self._trained.records.history)
 
     def predict(
-        self, images: Any, *, top_k: int = 1, min_confidence: float = 0, prior: str | None = None
+        self,
+        images: Any,
+        *,
+        top_k: int = 1,
+        min_confidence: float = 0,
+        prior: str | None = None,
+        path_column: str | int | Sequence[str | int] = (),
+        image_folder: Folder | None = None,
     ) -> list[Prediction]:
-        """Label one image or many: files, folders, Pillow images, arrays or tensors.
+        """Label one image or many: files, folders, tables, DataFrames, Pillow images, arrays or tensors.
 
         The label is "unknown" below `min_confidence`. `prior` says how common to take the classes to be:
         "uniform" (all equally) or as in "training". By default it is what the method aimed at.
+        `path_column` and `image_folder` say where a table's images are, if that is not plain.
         """
-        return list(self.predict_each(images, top_k=top_k, min_confidence=min_confidence, prior=prior))
+        reading: dict[str, Any] = {"path_column": path_column, "image_folder": image_folder}
+        return list(self.predict_each(images, top_k=top_k, min_confidence=min_confidence, prior=prior, **reading))
 
     def predict_each(
-        self, images: Any, *, top_k: int = 1, min_confidence: float = 0, prior: str | None = None
+        self,
+        images: Any,
+        *,
+        top_k: int = 1,
+        min_confidence: float = 0,
+        prior: str | None = None,
+        path_column: str | int | Sequence[str | int] = (),
+        image_folder: Folder | None = None,
     ) -> Iterator[Prediction]:
         """As `predict`, but in constant memory however many images there are."""
         hardware = Hardware.choose(self._runtime)
         if self._runtime.precision == "auto":  # so that answers agree with the exported model's on any machine
             hardware = replace(hardware, precision="float32")
-        return predictions.predict(self._trained, images, hardware, top_k, min_confidence, prior)
+        items = unlabelled.items(images, Reading.parse({"path_column": path_column, "images": image_folder}))
+        return predictions.predict(self._trained, items, hardware, top_k, min_confidence, prior)
 
     def evaluate(self, data: Any, *, prior: str | None = None, **reading: Any) -> dict[str, Any]:
         """Score labelled images: the test split, if `data` has splits. Classes are matched by name."""
         trained, hardware, options = self._trained, Hardware.choose(self._runtime), Reading.parse(reading)
         shift = trained.calibration.shift(trained.counts, prior) * trained.calibration.temperature
         intake = Intake(trained.network.architecture, trained.extractor, hardware, options.strict)
-        scored = inputs.to_score(for_scoring(data, options), trained.classes, intake)
+        scored = inputs.to_score(for_scoring(data, options, trained.classes), trained.classes, intake, options)
         return Scorer({"test": scored}, trained.classes, trained.counts, hardware)(trained.network, shift)["test"]
 
     def export(self, out: Folder, *, prior: str | None = None, overwrite: bool = False) -> None:
@@ -111,19 +129,27 @@ class Model:
         """
         ranks.join()
         resolved = plan.for_extending(self._trained, recipe, settings)
-        if out is not None and Path(out).expanduser().resolve() == self._path:
+        if out is not None and _is_among(Path(out).expanduser(), self._folders):
             raise TailwiseError(f"Extending never changes the source model. Choose another folder than {out}.")
-        destination = Destination.claim(out, resume=resume, overwrite=overwrite)
         known = self._trained.classes
-        with ranks.in_turn():
-            prepared = inputs.load(inputs.read(data, test, resolved.settings, known), resolved, known)
-        return _learnt(resolved, prepared, self._trained, destination)
+        with claim(out, resume=resume, overwrite=overwrite) as destination:
+            with ranks.in_turn():
+                listings = inputs.read(data, test, resolved.settings, known, needs_groups="group_column" in settings)
+                resolved = resolved.with_range(listings["train"])
+                prepared = inputs.load(listings, resolved, known)
+            return _learnt(resolved, prepared, self._trained, destination)
 
     def save(self, out: Folder, *, overwrite: bool = False) -> None:
-        Destination.claim(out, overwrite=overwrite)
-        folder.write(self._trained, Path(out).expanduser())
-        if self._trained.records.metrics:
-            report.write(Path(out).expanduser())
+        path = Path(out).expanduser()
+        with ranks.apart(), claim(path, overwrite=overwrite):
+            folder.write(self._trained, path)
+            self._folders.append(path.resolve())
+            if self._trained.records.metrics:
+                report.write(path)
+
+
+def _is_among(path: Path, folders: list[Path]) -> bool:
+    return path.exists() and any(other.exists() and other.samefile(path) for other in folders)
 
 
 def _learnt(resolved: plan.Plan, prepared: inputs.Inputs, parent: Trained | None, destination: Destination) -> Model:
@@ -150,12 +176,12 @@ def train(
     """
     ranks.join()
     resolved = plan.for_training(recipe, settings)
-    destination = Destination.claim(out, resume=resume, overwrite=overwrite)
-    with ranks.in_turn():
-        listings = inputs.read(data, test, resolved.settings)
-        resolved = resolved.with_backbone()
-        prepared = inputs.load(listings, resolved)
-    return _learnt(resolved, prepared, None, destination)
+    with claim(out, resume=resume, overwrite=overwrite) as destination:
+        with ranks.in_turn():
+            listings = inputs.read(data, test, resolved.settings)
+            resolved = resolved.with_backbone(destination.begun()).with_range(listings["train"])
+            prepared = inputs.load(listings, resolved)
+        return _learnt(resolved, prepared, None, destination)
 
 
 def load(path: Folder, *, device: str = "auto", precision: str = "auto") -> Model:

@@ -25,7 +25,7 @@ from tailwise.metrics.analyses import weight_norms
 from tailwise.networks.classifier import Classifier
 from tailwise.networks.predictor import Calibration
 from tailwise.progress import log
-from tailwise.settings import Settings
+from tailwise.settings import Architecture, Settings
 from tailwise.store import folder
 from tailwise.store.destination import Destination
 from tailwise.store.records import Records
@@ -91,7 +91,8 @@ def _learn(
     remembered = plan.method.remember(phase, embed, np.random.default_rng(seed))
     plan.method.fit_rule(network, phase, remembered, embed)
     is_balanced = plan.settings.rebalance != "none" or plan.method.is_balanced(later=parent is not None)
-    learnt_counts = () if is_balanced else tuple(phase.data.counts.tolist())
+    learnt = phase.data if plan.method.uses_memory else phase.new
+    learnt_counts = () if is_balanced else tuple(learnt.counts.tolist())
     fitted = scorer.temperature(network, Calibration(learnt_counts=learnt_counts))
     earlier = trial or parent
     temperature = fitted or (earlier.calibration.temperature if earlier else 1)
@@ -159,7 +160,9 @@ def _phase(plan: Plan, new: ImageSet, parent: Trained | None) -> Phase:
             f"{len(parent.memory):,} of {parent.counts.sum():,}. Use replay, or train with {plan.method.name}."
         )
     remembered, method = parent.memory.with_classes(new.classes), parent.run["settings"]["method"]
-    return Phase(plan.settings, new, remembered, parent.counts, parent.arrivals, copy.deepcopy(parent.network), method)
+    previous = copy.deepcopy(parent.network)
+    previous.architecture = plan.settings.part(Architecture)  # which has a range now, if the first deep images came
+    return Phase(plan.settings, new, remembered, parent.counts, parent.arrivals, previous, method)
 
 
 def _starting_levels(settings: Settings, classes: tuple[str, ...], parent: Trained | None) -> np.ndarray:

@@ -9,20 +9,24 @@ from typing import Any
 
 from tailwise import recipes
 from tailwise.augment.operations import operations_without
+from tailwise.data import ranges
+from tailwise.data.listing import Listing
 from tailwise.engine.hardware import Hardware
 from tailwise.errors import TailwiseError, choose, unknown
 from tailwise.methods import METHODS, rebalance
 from tailwise.methods.base import Method
-from tailwise.networks import hub
+from tailwise.networks.backbones import hub
+from tailwise.networks.backbones.pretrained import Pretrained
 from tailwise.networks.encoders import Extractor
-from tailwise.networks.pretrained import Pretrained
 from tailwise.progress import log
-from tailwise.settings import OWN_BACKBONES, Architecture, Reading, Runtime, Settings
+from tailwise.settings import OWN_BACKBONES, Architecture, Framing, Reading, Runtime, Settings
 from tailwise.store.trained import Trained
 
 Recipe = str | os.PathLike[str]
 # These belong to one run or one data set.
 _NOT_INHERITED = {*Runtime.model_fields, *Reading.model_fields, "imbalance", "classes", "reserve", "levels"}
+_NOT_INHERITED -= {"ignore_labels", "exact_labels", "group_column"}
+_PREPROCESSING = {*Framing.model_fields, "bgr", "mean", "std"}
 
 
 @dataclass(frozen=True)
@@ -33,14 +37,30 @@ class Plan:
     extractor: Extractor | None = None  # a frozen backbone
     backbone: Pretrained | None = None  # one that learns, before its first phase
 
-    def with_backbone(self) -> "Plan":
-        """Fetch the backbone of a new model. Its own preprocessing fills in what the user and the recipe left open."""
-        settings = self.settings
-        if settings.backbone in OWN_BACKBONES:
+    def with_range(self, training: Listing) -> "Plan":
+        """Measure the range of pixel values, unless the model has one."""
+        settings = ranges.fitted(self.settings, training)
+        if settings is self.settings:
             return self
-        source, preprocessing = hub.fetch(settings.backbone, pretrained=settings.pretrained)
+        extractor = self.extractor and replace(self.extractor, architecture=settings.part(Architecture))
+        return replace(self, settings=settings, extractor=extractor)
+
+    def with_backbone(self, begun: Mapping[str, Any] | None = None) -> "Plan":
+        """Fetch the backbone of a new model. Its own preprocessing fills in what the user and the recipe left open.
+
+        A run that is resumed keeps the preprocessing in `begun`, the settings that it began with.
+        """
+        settings = self.settings
         given = {name: getattr(settings, name) for name in settings.model_fields_set}
-        settings = Settings.parse(preprocessing | given | {"backbone": _portable(settings.backbone)})
+        kept = {name: value for name, value in (begun or {}).items() if name in _PREPROCESSING}
+        if begun and begun["backbone"] != _portable(settings.backbone):  # so that the refusal names the backbone
+            kept = {}
+        if settings.backbone in OWN_BACKBONES:
+            return replace(self, settings=Settings.parse(kept | given))
+        source, preprocessing = hub.fetch(settings.backbone, pretrained=settings.pretrained)
+        if settings.pretrained or "crop_fraction" in given:  # a crop may cut off what decides the class
+            preprocessing["no_crop"] = "crop_fraction" not in given
+        settings = Settings.parse(preprocessing | kept | given | {"backbone": _portable(settings.backbone)})
         if settings.frozen:
             return replace(self, settings=settings, extractor=Extractor(settings.part(Architecture), source))
         backbone = Pretrained(source, settings.image_size, settings.seed)
@@ -59,6 +79,8 @@ def for_training(recipe: Recipe, given: Mapping[str, Any]) -> Plan:
 def for_extending(trained: Trained, recipe: Recipe | None, given: Mapping[str, Any]) -> Plan:
     """The model's saved settings stand in for the recipe, or lie beneath it if one is named."""
     saved = {name: value for name, value in trained.run["settings"].items() if name not in _NOT_INHERITED}
+    if str(saved["group_column"]).isdecimal():  # a position in another table
+        del saved["group_column"]
     architecture = trained.network.architecture.model_dump()
     named = {} if recipe is None else recipes.read(recipe, architecture["backbone"])
     layers = [saved, architecture, {name: value for name, value in named.items() if name not in architecture}]
@@ -71,9 +93,10 @@ def for_extending(trained: Trained, recipe: Recipe | None, given: Mapping[str, A
         given = {**given, "backbone": _portable(str(given["backbone"]))}
     plan = _resolve(*layers, given)
     for name, value in plan.settings.part(Architecture).model_dump().items():
-        if value != architecture[name]:
+        if value != architecture[name] and not (name == "pixel_range" and architecture[name] == "auto"):
             raise TailwiseError(f"The model has {name}={architecture[name]!r}, which extending cannot change.")
-    return replace(plan, extractor=trained.extractor)
+    extractor = trained.extractor and replace(trained.extractor, architecture=plan.settings.part(Architecture))
+    return replace(plan, extractor=extractor)
 
 
 def _extender(head: str) -> str:
@@ -108,6 +131,8 @@ def _resolve(*layers: Mapping[str, Any]) -> Plan:
         values |= layer
     if layers[-1].get("memory") is not None and layers[-1].get("memory_budget") is not None:
         raise TailwiseError("Give either a memory per class or a memory budget, not both.")
+    if "pixel_range" in values and "unit_floats" not in values:  # a range that the user gives is meant for all
+        values["unit_floats"] = isinstance(Framing.parse({"pixel_range": values["pixel_range"]}).pixel_range, str)
     values = {**kind.defaults, **values, "method": kind.name}
 
     for name in values.keys() - Settings.model_fields.keys() - kind.model_fields.keys():

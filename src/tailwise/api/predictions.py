@@ -1,16 +1,11 @@
 """Labelling any number of images, a block at a time."""
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
 
 from tailwise.data.decode import blocks
-from tailwise.data.folders import images_in
 from tailwise.data.listing import Item
 from tailwise.engine.hardware import Hardware
 from tailwise.engine.inference import in_batches
@@ -37,7 +32,7 @@ class Prediction:
 
 
 def predict(
-    trained: Trained, images: Any, hardware: Hardware, top_k: int, min_confidence: float, prior: str | None
+    trained: Trained, items: Iterable[Item], hardware: Hardware, top_k: int, min_confidence: float, prior: str | None
 ) -> Iterator[Prediction]:
     if top_k < 1:
         raise TailwiseError(f"top_k must be 1 or more, not {top_k}.")
@@ -46,7 +41,7 @@ def predict(
     if min_confidence and UNKNOWN in trained.classes:
         raise TailwiseError(f"The model has a class {UNKNOWN!r}, so that cannot also mean a low confidence.")
     predictor = trained.predictor(prior)
-    for block in blocks(_items(images), trained.network.architecture):
+    for block in blocks(items, trained.network.architecture):
         hardware.place(predictor)
         with hardware.tuned():
             probabilities = torch.cat(list(in_batches(predictor, [send(block.pixels, hardware.device)], hardware)))
@@ -60,25 +55,3 @@ def predict(
                 yield Prediction(
                     name or None, top[0][0] if top[0][1] >= min_confidence else UNKNOWN, top[0][1], None, top
                 )
-
-
-def _items(images: Any) -> Iterator[Item]:
-    for image in [images] if _is_one(images) else images:
-        if not isinstance(image, str | os.PathLike):
-            yield Item("", image[0] if isinstance(image, tuple) else image)  # a dataset's (image, label)
-            continue
-        path = Path(image).expanduser()
-        if path.is_dir() and not any(images_in(path)):
-            raise TailwiseError(f"There are no images in {path}.")
-        yield from (Item(str(file), file) for file in (images_in(path) if path.is_dir() else [path]))
-
-
-def _is_one(images: Any) -> bool:
-    """Three axes are one image if the first or last can be channels, and else a batch of grey images."""
-    if isinstance(images, np.ndarray | torch.Tensor):
-        if images.ndim == 3:
-            return images.shape[2] in (1, 3, 4) or (images.shape[0] == 3 and isinstance(images, torch.Tensor))
-        return images.ndim == 2 or images.ndim == 0
-    return isinstance(images, str | bytes | os.PathLike) or not (
-        isinstance(images, Iterable) or hasattr(images, "__getitem__")
-    )

@@ -1,5 +1,6 @@
 """A class-incremental protocol: the classes arrive task by task, and the model is scored after each."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from tailwise.metrics.scores import main_split
 from tailwise.metrics.streams import summarise
 from tailwise.progress import log
 from tailwise.store import folder
-from tailwise.store.destination import Destination
+from tailwise.store.destination import PHASES, Destination, claim
 from tailwise.store.records import METRICS, as_json
 
 
@@ -38,36 +39,44 @@ def stream(
     order = choose("order", order, ["ordered", "shuffled"])
     ranks.join()
     resolved = plan.for_training(recipe, settings)
-    root = Destination.claim(out, resume=resume, overwrite=overwrite).path
+    with claim(out, resume=resume, overwrite=overwrite, stream=True) as destination:
+        return _stream(resolved, data, test, destination, {"tasks": tasks, "base": base, "order": order})
+
+
+def _stream(resolved: plan.Plan, data: Any, test: Any, whole: Destination, protocol: dict[str, Any]) -> dict[str, Any]:
+    root = whole.path
+
+    def destination(number: int) -> Destination:
+        return replace(whole, path=root and root / f"phase-{number:02}")
+
     if root is not None and (root / folder.MANIFEST).exists():
         raise TailwiseError(f"{root} holds a model. A stream needs a folder of its own.")
     with ranks.in_turn():
         listings = inputs.read(data, test, resolved.settings)
-        cuts.task_sizes(len(listings["train"].classes), tasks, base)
-        resolved = resolved.with_backbone()
+        cuts.task_sizes(len(listings["train"].classes), protocol["tasks"], protocol["base"])
+        resolved = resolved.with_backbone(destination(1).begun()).with_range(listings["train"])
         prepared = inputs.load(listings, resolved)
     split = main_split(prepared.scored)
     if split is None:
         raise TailwiseError("A stream needs images to score: a test split, --test or --validation.")
-    arrivals = cuts.split_into_tasks(prepared.training, tasks, base, order)
+    arrivals = cuts.split_into_tasks(prepared.training, **protocol)
     if not len(prepared.scored[split].images.with_classes(arrivals[0])):
         raise TailwiseError(f"The {split} split has no image of the first task's classes.")
-    if root is not None and overwrite and not resume:
+    if root is not None and whole.overwrite and not whole.resume:
         ranks.once(_clear, root)
 
     trained, records = None, []
     for number, classes in enumerate(arrivals, 1):
         log.info(f"Phase {number} of {len(arrivals)}")
         arrived = prepared.task(classes, refit=resolved.settings.refit and split == "test")
-        destination = Destination(root and root / f"phase-{number:02}", resume, overwrite)
-        trained = run_phase(resolved, arrived, trained, destination)
+        trained = run_phase(resolved, arrived, trained, destination(number))
         records.append(trained.records.metrics)
         log.info(f"Accuracy on all {len(trained.classes)} classes so far: {records[-1][split]['accuracy']:.1%}")
 
     metrics = summarise(arrivals, [record[split] for record in records])
     for phase, record in zip(metrics["phases"], records, strict=True):
         phase |= {key: record[key] for key in ("training_images", "epoch_seconds")}
-    metrics |= {"scored_on": split, "protocol": {"tasks": tasks, "base": base, "order": order}}
+    metrics |= {"scored_on": split, "protocol": protocol}
     metrics |= {key: records[-1][key] for key in ("class_counts", "stored_bytes", "hardware", "versions", "settings")}
     if root is not None:
         ranks.once(files.write, root / METRICS, as_json(metrics))
@@ -78,7 +87,8 @@ def stream(
 def _clear(root: Path) -> None:
     """Remove an earlier stream, so that none of its phases can pass for one of this stream's."""
     folder.remove(root)
-    for phase in root.glob("phase-[0-9]*/"):
+    for phase in root.glob(f"{PHASES}/"):
         folder.remove(phase)
+        files.sweep(phase)
         if not any(phase.iterdir()):
             phase.rmdir()

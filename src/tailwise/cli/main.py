@@ -3,6 +3,7 @@
 import atexit
 import codecs
 import gc
+import io
 import json
 import logging
 import sys
@@ -32,6 +33,7 @@ from tailwise.cli.options import (
     with_flags,
 )
 from tailwise.errors import TailwiseError
+from tailwise.escaping import for_terminal
 from tailwise.progress import console, log
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -134,8 +136,13 @@ def study(
 @app.command()
 def predict(
     model: ModelFolder,
-    images: Annotated[list[Path], Argument(metavar="IMAGES...", help="Image files, or folders of them.")],
+    images: Annotated[list[Path], Argument(metavar="IMAGES|TABLE...", help="Image files, folders of them, or tables.")],
     out: Annotated[Path | None, Option(metavar="FILE.csv", help="Write here, not to standard output.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the file.")] = False,
+    path_column: Annotated[list[str] | None, READING["path_column"][1]] = None,
+    image_folder: Annotated[
+        Path | None, Option("--images", metavar="FOLDER", help="Where a table's images are.")
+    ] = None,
     top_k: Annotated[int, Option(min=1, help="How many of the likeliest classes to list.")] = 1,
     min_confidence: Annotated[float, Option(help="Answer 'unknown' below this, from 0 to 1.")] = 0,
     prior: Prior = None,
@@ -143,11 +150,22 @@ def predict(
     precision: Precision = "auto",
 ) -> None:
     """Label images, as CSV."""
-    if out is not None and (out.is_dir() or (out.is_file() and out.suffix.lower() != ".csv")):
-        raise TailwiseError(f"{out} exists and is not a CSV file, so it is not replaced.")
+    if out is not None:
+        if out.is_file() and any(path.exists() and path.samefile(out) for path in images):
+            raise TailwiseError(f"{out} is one of the inputs. Choose another file.")
+        if out.is_file() and out.suffix.lower() != ".csv":
+            raise TailwiseError(f"{out} exists and is not a CSV file, so it is not replaced.")
+        files.check_free(out, overwrite=overwrite)
     loaded = tailwise.load(model, device=device, precision=precision)
     top_k = min(top_k, len(loaded.classes))
-    predictions = loaded.predict_each(images, top_k=top_k, min_confidence=min_confidence, prior=prior)
+    predictions = loaded.predict_each(
+        images,
+        top_k=top_k,
+        min_confidence=min_confidence,
+        prior=prior,
+        path_column=path_column or (),
+        image_folder=image_folder,
+    )
     if out is None:
         spreadsheet.write(predictions, sys.stdout, top_k)
     else:
@@ -227,17 +245,19 @@ class _ToConsole(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        console.print(prefix + record.getMessage(), soft_wrap=True)
+        console.print(prefix + for_terminal(record.getMessage()), soft_wrap=True)
 
 
 def main() -> None:
     # PyTorch's import makes a great many lasting objects. Searching them for cycles, then and at exit, takes seconds.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it would be in a code page of 256 letters
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     log.handlers = [_ToConsole()]
     log.setLevel(logging.INFO)
     try:
         app(prog_name="tailwise")
     except (TailwiseError, OSError) as error:
-        log.error(" ".join(str(error).splitlines()))
+        log.error(error)
         sys.exit(1)

@@ -13,7 +13,7 @@ from tailwise.errors import TailwiseError
 from tailwise.progress import log
 from tailwise.toml import as_key
 
-_DATA = "Class folders, CSV, TSV, Parquet, a list of 'path label' lines, or cifar10, cifar100 or food101."
+_DATA = "A folder of images, a table (CSV, Excel, JSON, Parquet, 'path label' lines), cifar10, cifar100 or food101."
 Data = Annotated[str, Argument(metavar="DATA", help=_DATA)]
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model's folder.")]
 Out = Annotated[Path, Option(help="The folder to write to.")]
@@ -31,8 +31,14 @@ Prior = Annotated[
 Flags = dict[str, tuple[Any, Any]]
 Command = Callable[..., None]
 READING: Flags = {
-    "path_column": (str, Option(metavar="NAME", help="The table's column of files or ids.")),
-    "label_column": (str, Option(metavar="NAME", help="The table's column of labels.")),
+    "path_column": (
+        list[str],
+        Option(metavar="COLUMN", help="The table's files or ids, by name or number. Repeat it for folder, then file."),
+    ),
+    "label_column": (str, Option(metavar="COLUMN", help="The table's labels.")),
+    "split_column": (str, Option(metavar="COLUMN", help="The table's splits, or none to ignore all splits.")),
+    "label_depth": (int, Option(metavar="N", help="The level of nested folders that names the classes, from 1.")),
+    "exact_labels": (bool, Option("--exact-labels", help="Keep labels apart that differ only in case or spacing.")),
     "images": (Path, Option(metavar="FOLDER", help="Where the table's images are, if not beside or below it.")),
     "ignore_labels": (list[str], Option("--ignore-label", metavar="LABEL", help="Leave it out. May be repeated.")),
 }
@@ -54,11 +60,11 @@ TRAINING: Flags = {
     "epochs": (int, Option(help="Epochs per phase. Milestones scale with it.")),
     "batch_size": (int, Option(help="Images per step.")),
     "image_size": (int, Option(help="The side, in pixels, that images are resized to.")),
-    "no_crop": (bool, Option("--no-crop/--crop", help="Keep the whole image, or only its centre.")),
+    "no_crop": (bool, Option("--no-crop/--crop", help="Keep the whole image (default if pretrained), or its centre.")),
     "imbalance": (float, Option(metavar="RATIO", help="Cut a long tail from the training images.")),
     "classes": (int, Option(metavar="N", help="Keep a fixed random subset of the classes.")),
     "validation": (float, Option(metavar="FRACTION", help="Hold out this much of each class, and score it.")),
-    "group_column": (str, Option(metavar="NAME", help="Hold out whole groups, such as cameras or patients.")),
+    "group_column": (str, Option(metavar="COLUMN", help="Hold out whole groups, such as cameras or patients.")),
     "memory": (int, Option(metavar="PER_CLASS", help="Training images that the model keeps, for extending.")),
     "memory_budget": (int, Option(metavar="TOTAL", help="The same, as a total over all classes.")),
     **READING,

@@ -2,20 +2,34 @@
 
 import codecs
 import csv
+import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, TextIO
 
 from tailwise.errors import TailwiseError
-from tailwise.escaping import for_spreadsheet
+from tailwise.escaping import for_spreadsheet, for_terminal
 from tailwise.progress import log
 
 if TYPE_CHECKING:
     from tailwise.api import Prediction
 
 
+class _Lines:
+    """Ends rows with a line feed. Told to do that itself, `csv` would leave a carriage return in a cell unquoted."""
+
+    def __init__(self, file: TextIO | codecs.StreamWriter) -> None:
+        self._file = file
+
+    def write(self, row: str) -> None:
+        row = row.removesuffix("\r\n")
+        if self._file is sys.stdout:  # which may reach a terminal, through a pipe too
+            row = for_terminal(row, keep="" if sys.stdout.isatty() else "\t\r\n")
+        self._file.write(row + "\n")
+
+
 def write(predictions: Iterable["Prediction"], file: TextIO | codecs.StreamWriter, top_k: int) -> None:
     """Write one row per image. It is an error if none of them can be read."""
-    writer = csv.writer(file, lineterminator="\n")
+    writer = csv.writer(_Lines(file))
     header = ["path", "label", "confidence", "error"]
     header += [f"{column}_{rank}" for rank in range(2, top_k + 1) for column in ("label", "confidence")]
     count = failed = 0

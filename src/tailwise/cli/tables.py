@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 from tailwise.errors import some
+from tailwise.escaping import for_terminal
 from tailwise.progress import is_silent
 
 if TYPE_CHECKING:
@@ -23,7 +24,10 @@ _WEAKEST = 10
 
 def _say(content: object = "") -> None:
     console = Console(markup=False, highlight=False, emoji=False, quiet=is_silent())
-    console.print(content, soft_wrap=isinstance(content, str))
+    if isinstance(content, str):
+        console.print(for_terminal(content), soft_wrap=True)
+    else:
+        console.print(content)
 
 
 def _percent(value: float | None) -> str:
@@ -35,7 +39,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) 
     for column, title in enumerate(header):
         table.add_column(title, justify="right" if column else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(str(cell) if isinstance(cell, str | int) else _percent(cell) for cell in row))
+        table.add_row(*(for_terminal(str(cell)) if isinstance(cell, str | int) else _percent(cell) for cell in row))
     _say(table)
 
 
@@ -144,7 +148,8 @@ def planned(runs: Sequence[Mapping[str, Any]]) -> None:
 
 
 def markdown(path: Path) -> None:
-    _say(path.read_text(encoding="utf-8"))
+    for line in path.read_text(encoding="utf-8").split("\n"):
+        _say(line)
 
 
 def tour(result: "Tour") -> None:

@@ -8,21 +8,23 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import IO, NamedTuple
 
 import numpy as np
 
 from tailwise import files, progress
+from tailwise.data.depth import Unreadable
 from tailwise.data.imageset import ImageSet
 from tailwise.data.listing import Item, Listing
-from tailwise.data.pictures import Unreadable, to_pixels
+from tailwise.data.pictures import to_pixels
 from tailwise.errors import TailwiseError
 from tailwise.progress import log
 from tailwise.settings import Framing
 
 IN_MEMORY_BYTES = 2**30
-CACHE_VERSION = 1  # raise it when `to_pixels` changes its results
+CACHE_VERSION = 2  # raise it when `to_pixels` changes its results
 _BLOCK_PIXELS = 2**22
 
 
@@ -34,10 +36,15 @@ class Block(NamedTuple):
 
 def blocks(items: Iterable[Item], framing: Framing) -> Iterator[Block]:
     """Decode on all cores, a block at a time, so that memory does not grow with the number of images."""
+    noted: dict[str, object] = {}
+
+    def note(item: Item, remark: str) -> None:
+        if noted.setdefault(remark, item) is item:
+            log.warning(f"{item.name or 'An image'}: {remark}. Further images like it are not listed.")
 
     def attempt(item: Item) -> tuple[np.ndarray, str | None]:
         try:
-            return to_pixels(item.content, framing), None
+            return to_pixels(item.content, framing, partial(note, item)), None
         except Unreadable as error:
             return np.zeros((framing.image_size, framing.image_size, 3), dtype=np.uint8), str(error)
 
@@ -111,6 +118,7 @@ def _cached(listing: Listing, shape: tuple[int, ...], framing: Framing) -> tuple
 
     stamp = listing.source.stamp()
     if stamp is None:
+        files.check_writable(folder)
         with tempfile.TemporaryFile(dir=folder) as scratch:
             fill(scratch)
             return mapped(scratch)

@@ -5,8 +5,10 @@ import json
 from pathlib import Path
 
 from tailwise import files, progress
+from tailwise.data import ranges
+from tailwise.data.depth import Unreadable
 from tailwise.data.listing import Item, Listing
-from tailwise.data.pictures import Unreadable, to_pixels
+from tailwise.data.pictures import to_pixels
 from tailwise.settings import Framing
 
 
@@ -34,10 +36,12 @@ def _of_images(listing: Listing) -> str:
     path = files.cache_folder() / "digests" / hashlib.sha256(str(stamp).encode() + listing.rows.tobytes()).hexdigest()
     if stamp and path.exists():
         return path.read_bytes().hex()
-    total = hashlib.sha256()
+    total, framing = hashlib.sha256(), Framing(no_crop=True)
+    if not stamp:  # images in memory are known by their pixels
+        framing = ranges.fitted(framing, listing)
     with progress.bar("Reading images", len(listing)) as advance:
         for item in listing.source.fetch(listing.rows):
-            total.update(content_key(item, Framing(no_crop=True)) or b"unreadable")
+            total.update(content_key(item, framing) or b"unreadable")
             advance(1)
     if stamp:
         files.write(path, total.digest())

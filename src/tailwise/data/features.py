@@ -59,10 +59,10 @@ def _fill(
         for block in blocks(listing.source.fetch(listing.rows[missing]), framing):
             good = {}
             for row, (name, error, position) in enumerate(zip(block.names, block.errors, positions, strict=False)):
-                if error is None:
+                if error is None and keys[position] is not None:
                     good[row] = keys[position]
                 else:
-                    failures[position] = f"{name}: {error}"
+                    failures[position] = f"{name}: {error or 'damaged'}"
             if good:
                 values = (features.tobytes() for features in embed(block.pixels[list(good)]))
                 with cache:

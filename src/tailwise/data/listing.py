@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 
 from tailwise.data import names
+from tailwise.data.depth import Unreadable
 from tailwise.errors import TailwiseError
 
 MAX_CLASSES = 50_000
@@ -54,7 +56,13 @@ class Indexed:
     image: Callable[[int], Any]
 
     def fetch(self, rows: np.ndarray) -> Iterator[Item]:
-        return (Item(f"image {row}", self.image(row)) for row in rows.tolist())
+        for row in rows.tolist():
+            try:
+                image = self.image(row)
+            except OSError as error:  # a dataset that opens its own files
+                image = Unreadable(str(error))
+            is_path = isinstance(image, str | os.PathLike)
+            yield Item(str(image), Path(image).expanduser()) if is_path else Item(f"image {row}", image)
 
     def stamp(self) -> None:
         return None

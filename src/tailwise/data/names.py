@@ -2,11 +2,17 @@
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tailwise.errors import TailwiseError
 from tailwise.progress import log
+
+_APART = "To keep them apart, pass --exact-labels."
+_NO_CLASS = {
+    *("", "?", "-", "na", "nan", "none", "null", "nil", "missing", "undefined", "tbd", "todo", "notsure", "unsure"),
+    *("skip", "other", "unknown", "unlabelled", "unlabeled", "unsorted"),
+}
 
 
 def clean(label: object) -> str:
@@ -22,48 +28,74 @@ def in_order(names: Iterable[str]) -> list[str]:
     return sorted(ordered, key=int) if all(re.fullmatch(r"-?[0-9]{1,18}", name) for name in ordered) else ordered
 
 
-def _fold(name: str) -> str:
-    return re.sub(r"[\s_]+", "", clean(name)).casefold()
+def fold(name: str) -> str:
+    """Equal for names that differ only in case or spacing, and for 1 and 1.0.
+
+    A single letter keeps its case, since "a" and "A" may well be two classes, and "1 11" is not "11 1".
+    """
+    spaced = " ".join(clean(name).split())
+    if len(spaced) == 1:
+        return spaced
+    return re.sub(r"^(-?\d+)(?:\.0+|,0)$|(?<!\d) | (?!\d)", r"\1", spaced).lower()
 
 
-def _by_spelling(names: Iterable[str]) -> dict[str, list[str]]:
+def _outline(name: str) -> str:
+    """Equal for names that a reader could take for each other. Those are never merged."""
+    return re.sub(
+        r"[\s_./#<>-]+(?!\d)|(?<=[^\W\d_])[\s_-]+|^0+(?=\d)", "", unicodedata.normalize("NFKC", name)
+    ).casefold()
+
+
+def _grouped(names: Iterable[str], key: Callable[[str], str] = fold) -> dict[str, list[str]]:
     groups = defaultdict(list)
     for name in names:
-        groups[_fold(name)].append(name)
+        groups[key(name)].append(name)
     return groups
 
 
-def twins(names: Iterable[str]) -> list[str]:
-    """Each group of names that differ only in case or spacing, worded for a message."""
-    return [" and ".join(map(repr, group)) for group in _by_spelling(names).values() if len(group) > 1]
+def look_alikes(names: Iterable[str], new: Iterable[str]) -> list[str]:
+    """Each group of similar names that has one of the `new`, worded for a message."""
+    added, groups = set(new), _grouped(names, _outline)
+    return [" and ".join(map(repr, group)) for group in groups.values() if len(group) > 1 and added & {*group}]
 
 
-def commonest_spellings(labels: Sequence[str]) -> dict[str, str]:
-    """Each typed label's commonest spelling. Single letters stay apart, since "a" and "A" may well be two classes."""
-    counts = Counter(labels)
-    result = {label: label for label in counts}
-    for folded, group in _by_spelling(label for label, _ in counts.most_common()).items():
-        if len(group) > 1 and len(folded) > 1:
-            log.warning(f"Taking {' and '.join(map(repr, group))} to be one class, {group[0]!r}.")
+def doubtful(names: Iterable[str]) -> list[str]:
+    """Those that usually stand for a missing label."""
+    return [name for name in names if _outline(name) in _NO_CLASS]
+
+
+def commonest_spellings(counts: Mapping[str, int], known: Iterable[str]) -> dict[str, str]:
+    """One spelling for each typed label. Where two spellings are `known` as separate classes, all stay apart."""
+    result, classes = {label: label for label in counts}, _grouped(known)
+    for folded, group in _grouped(sorted(counts, key=lambda label: (-counts[label], label.swapcase()))).items():
+        if len(group) > 1 and len(classes[folded]) < 2:
+            log.warning(f"Taking {' and '.join(map(repr, group))} to be one class, {group[0]!r}. {_APART}")
             result |= dict.fromkeys(group, group[0])
     return result
 
 
-def among(names: Iterable[str], wanted: Iterable[str]) -> list[str]:
-    """Those of `names` that are `wanted`, whatever their case and spacing."""
-    folded = set(map(_fold, wanted))
-    return [name for name in names if _fold(name) in folded]
+def among(names: Sequence[str], wanted: Iterable[str], *, exactly: bool = False) -> list[str]:
+    """Those of `names` that are `wanted`. A name that none has exactly may differ in case and spacing."""
+    spellings, found = _grouped(names), set[str]()
+    for name in map(clean, wanted):
+        found.update([name] if exactly or name in names else spellings[fold(name)])
+    return [name for name in names if name in found]
 
 
 def respell(names: Sequence[str], known: Sequence[str]) -> list[str]:
-    """`names`, with any that differs from a known one only in case or spacing replaced by it."""
-    exact, spellings = set(known), _by_spelling(known)
+    """`names`, with any that differs from a known one only in case or spacing replaced by it.
+
+    Spellings that `names` itself has as separate classes stay separate.
+    """
+    exact, spellings, own = set(known), _grouped(known), _grouped(names)
     result = []
     for name in names:
-        match = [name] if name in exact else spellings.get(_fold(name), [name])
+        match = [name] if name in exact or len(own[fold(name)]) > 1 else spellings.get(fold(name), [name])
         if len(match) > 1:
-            raise TailwiseError(f"The label {name!r} could mean {' or '.join(map(repr, match))}; rename it.")
+            raise TailwiseError(
+                f"The label {name!r} could mean {' or '.join(map(repr, match))}. Rename it, or pass --exact-labels."
+            )
         if match[0] != name:
-            log.warning(f"Taking {name!r} to be the class {match[0]!r}: they differ only in case or spacing.")
+            log.warning(f"Taking {name!r} to be the class {match[0]!r}. {_APART}")
         result.append(match[0])
     return result

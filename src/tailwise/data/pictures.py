@@ -2,56 +2,103 @@
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+import pillow_heif
+from PIL import Image, UnidentifiedImageError
 
+from tailwise.data import depth
+from tailwise.data.depth import Deep, Note, Unreadable
 from tailwise.errors import TailwiseError
 from tailwise.settings import Framing
 
 MAX_PIXELS = 175_000_000
 EXTENSIONS = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif"),
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".heic", ".heif", ".hif"),
     *(".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"),
 )
+_MAY_BE_DEEP = ("PNG", "TIFF", "PPM")
 
+pillow_heif.register_heif_opener()
 # Pillow warns from half of the size that it refuses, which is just above our own limit.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", module=r"PIL\.TiffImagePlugin")  # of odd tags, without the file's name
 
 
-class Unreadable(Exception):
-    """A file that is missing, damaged or not an image."""
-
-
-def to_pixels(content: Any, framing: Framing) -> np.ndarray:
+def to_pixels(content: Any, framing: Framing, note: Note = lambda remark: None) -> np.ndarray:
     """An image upright, in RGB and square."""
-    if isinstance(content, Image.Image):
-        return _square(content, framing)
-    if not isinstance(content, Path | bytes):
-        return _square(_from_array(content), framing)
+    if not isinstance(content, Path | bytes | Image.Image | Unreadable):
+        return _square(_from_array(content, framing, note), framing)
+    with _opened(content) as image:
+        if image.format in ("TIFF", "GIF", "PNG", "WEBP") and getattr(image, "is_animated", False):
+            note("it has several pages, and only the first is used")
+        if image is not content:
+            image.draft(None, (2 * framing.image_size,) * 2)  # a JPEG can be decoded at a fraction of its size
+        if framing.pixel_range == "full":
+            return _square(_high_bytes(depth.upright(image), framing, note), framing)
+        deep = _deep(image, content)
+        if deep is None:
+            return _square(depth.upright(image), framing)
+        if framing.pixel_range == "auto" and deep.values.dtype == np.int32 and deep.values.max() > 255:
+            deep = deep._replace(values=deep.values.clip(0, 65535).astype(np.uint16))  # as Pillow holds 16-bit PGM
+        return _square(depth.to_8_bits(deep, framing, note), framing)
+
+
+def deep_values(content: Any) -> Deep | None:
+    """The values of an image of more than 8 bits a sample. Other images cost only a look at their headers."""
     try:
-        with Image.open(io.BytesIO(content) if isinstance(content, bytes) else content) as image:
+        if not isinstance(content, Path | bytes | Image.Image | Unreadable):
+            array = _checked(content)
+            return None if array.dtype in (np.uint8, np.bool_) else Deep.of(array)
+        with _opened(content, _MAY_BE_DEEP) as image:
+            return _deep(image, content)
+    except Unreadable:  # decoding will say why
+        return None
+
+
+def _open(file: Path | bytes, formats: tuple[str, ...] | None = None) -> Image.Image:
+    return Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=formats)
+
+
+@contextmanager
+def _opened(content: Any, formats: tuple[str, ...] | None = None) -> Iterator[Image.Image]:
+    """Whatever goes wrong with the image within the block is raised as `Unreadable`."""
+    if isinstance(content, Unreadable):
+        raise content
+    try:
+        with nullcontext(content) if isinstance(content, Image.Image) else _open(content, formats) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            image.draft(None, (2 * framing.image_size,) * 2)  # a JPEG can be decoded at a fraction of its size
-            return _square(image, framing)
+            yield image
     except UnidentifiedImageError:
         raise Unreadable("not an image in a known format") from None
     except Image.DecompressionBombError:
         raise Unreadable(f"past the limit of {MAX_PIXELS:,} pixels") from None
-    except (OSError, ValueError, SyntaxError, EOFError, TailwiseError) as error:
-        raise Unreadable(getattr(error, "strerror", None) or str(error).rstrip(".")) from error
+    except Exception as error:  # each of Pillow's decoders has its own kinds, down to RuntimeError and struct.error
+        reason = getattr(error, "strerror", None) or " ".join(str(error).split()) or type(error).__name__
+        raise Unreadable(reason.rstrip(".")) from error
+
+
+def _deep(image: Any, content: Any) -> Deep | None:
+    if image is content and depth.is_deep_colour(image):
+        image.fp.seek(0)
+        content = image.fp.read()
+    return depth.read(image, partial(_open, content))
+
+
+def _high_bytes(image: Image.Image, framing: Framing, note: Note) -> Image.Image:
+    """The range "full": whole numbers run to 65,535, and floats to 1."""
+    if image.mode.startswith("I"):
+        return Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    return depth.to_8_bits(Deep(np.asarray(image)), framing, note) if image.mode == "F" else image
 
 
 def _square(image: Image.Image, framing: Framing) -> np.ndarray:
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):  # 16 bits, which `convert` would clip rather than scale
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    elif image.mode == "F":
-        image = _from_array(np.asarray(image))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     (width, height), box = image.size, None
@@ -62,8 +109,16 @@ def _square(image: Image.Image, framing: Framing) -> np.ndarray:
     return np.asarray(image.convert("RGB").resize((framing.image_size,) * 2, resampling, box))
 
 
-def _from_array(content: Any) -> Image.Image:
-    array = content.numpy(force=True) if isinstance(content, torch.Tensor) else np.asarray(content)
+def _from_array(content: Any, framing: Framing, note: Note) -> Image.Image:
+    array = _checked(content)
+    if array.dtype in (np.uint8, np.bool_):
+        return Image.fromarray(array * np.uint8(255) if array.dtype == np.bool_ else array)
+    return depth.to_8_bits(Deep.of(array), framing, note)
+
+
+def _checked(content: Any) -> np.ndarray:
+    """An array or a tensor as (H, W), (H, W, 3) or (H, W, 4)."""
+    array = content.numpy(force=True) if hasattr(content, "requires_grad") else np.asarray(content)
     if array.ndim == 3 and array.shape[2] not in (1, 3, 4):
         array = array.transpose(1, 2, 0)
     if array.ndim == 3 and array.shape[2] == 1:
@@ -72,10 +127,4 @@ def _from_array(content: Any) -> Image.Image:
         raise TailwiseError(
             f"An image must be numbers shaped (H, W), (H, W, C) or (C, H, W), not {array.dtype} {array.shape}."
         )
-    top = 1 if array.dtype.kind in "bf" else 65535 if array.dtype == np.uint16 else 255
-    if not 0 <= array.min() <= array.max() <= top:
-        raise TailwiseError(
-            f"Pixels of type {array.dtype} must lie between 0 and {top}, not between {array.min():g} and "
-            f"{array.max():g}. Pass images before any normalisation."
-        )
-    return Image.fromarray(np.rint(array * (255 / top)).astype(np.uint8))
+    return array

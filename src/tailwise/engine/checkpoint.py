@@ -1,5 +1,6 @@
 """The state of an unfinished phase, in one safetensors file that is replaced atomically."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,17 +9,27 @@ from typing import Any, Self
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from tailwise import files, ranks
 from tailwise.errors import TailwiseError
 
-FORMAT = 1
+FORMAT = 2
+_FORMAT_1 = {"format", "run", "history"}  # its metadata, which has no checksum
 
 
 def on_host(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """A copy of `state` as safetensors needs it: on the CPU, in the default layout."""
     return {name: value.detach().to("cpu", copy=True).contiguous() for name, value in state.items()}
+
+
+def _checksum(about: Mapping[str, str], tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256(f"{about['run']} {about['history']}".encode())
+    for name, value in sorted(tensors.items()):
+        digest.update(f"{name} {value.dtype} {value.shape}".encode())
+        digest.update(value.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 @dataclass
@@ -41,9 +52,13 @@ class Checkpoint:
             if int(about["format"]) > FORMAT:
                 raise TailwiseError(f"{path} was written by a newer tailwise. Upgrade to resume it.")
             tensors = safetensors.torch.load(path.read_bytes())
+            if about.keys() != _FORMAT_1 and about["checksum"] != _checksum(about, tensors):
+                raise ValueError
             return cls(path, json.loads(about["run"]), json.loads(about["history"]), tensors)
         except (safetensors.SafetensorError, KeyError, ValueError) as error:
-            raise TailwiseError(f"The checkpoint {path} is damaged. Pass --overwrite to start again.") from error
+            raise TailwiseError(
+                f"The checkpoint {path} is damaged. To start again, pass --overwrite for --resume."
+            ) from error
 
     def epochs_done(self, stage: int) -> int:
         return sum(record["stage"] == stage for record in self.history)
@@ -57,4 +72,5 @@ class Checkpoint:
         if self.path is not None and ranks.writes():
             self.tensors |= {f"{stage}/{name}": value for name, value in on_host(state).items()}
             about = {"format": str(FORMAT), "run": json.dumps(self.run), "history": json.dumps(self.history)}
+            about["checksum"] = _checksum(about, self.tensors)
             files.write(self.path, safetensors.torch.save(self.tensors, about))

@@ -3,8 +3,9 @@
 import ctypes
 import platform
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 import torch
@@ -12,6 +13,7 @@ from torch import nn
 
 from tailwise import ranks
 from tailwise.errors import TailwiseError
+from tailwise.progress import log
 from tailwise.settings import Runtime
 
 
@@ -37,8 +39,23 @@ class Hardware:
 
     def autocast(self) -> AbstractContextManager[Any]:
         if self.precision == "float32":
-            return nullcontext()
+            return self._without_tf32()
         return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)  # a graph cannot cache
+
+    @contextmanager
+    def _without_tf32(self) -> Iterator[None]:
+        """PyTorch lets cuDNN round float32 to 10 bits unless told not to."""
+        cudnn: Any = torch.backends.cudnn
+        if self.device.type != "cuda" or self.precision != "float32":
+            yield
+            return
+        before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+        cudnn.allow_tf32 = False  # the compiler still reads this flag, and fails if only the newer ones are set
+        try:
+            yield
+        finally:
+            cudnn.allow_tf32 = before[0] == "tf32"
+            cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
 
     @contextmanager
     def tuned(self) -> Iterator[None]:
@@ -53,6 +70,7 @@ class Hardware:
                 torch.cuda.device(self.device if on_cuda else -1),
                 torch.random.fork_rng([self.device] if on_cuda else []),
                 torch.enable_grad(),
+                self._without_tf32(),
             ):
                 yield
         finally:
@@ -71,15 +89,31 @@ class Hardware:
 
 def _device(name: str) -> torch.device:
     name = name.strip().lower()
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name == "cuda" and torch.cuda.is_available():
+    is_auto = name == "auto"
+    if name in ("auto", "cuda") and torch.cuda.is_available():
         name = f"cuda:{ranks.local_rank() or torch.cuda.current_device()}"
+    elif is_auto:
+        name = "cpu"
     present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
     present += ["mps"] * torch.backends.mps.is_available()
     if name not in present:
         raise TailwiseError(f"There is no device {name!r} here. Choose from: auto, {', '.join(present)}.")
+    if name.startswith("cuda") and (fault := _fault(name)):
+        if not is_auto:
+            raise TailwiseError(f"This PyTorch cannot run on {name} ({fault}). Pass --device cpu.")
+        log.warning(f"Using the CPU, because this PyTorch cannot run on {name} ({fault}).")
+        name = "cpu"
     return torch.device(name)
+
+
+@cache
+def _fault(name: str) -> str | None:
+    """A GPU that is older or newer than PyTorch's kernels counts as available, and fails at its first operation."""
+    try:
+        torch.ones(1, device=name).add(1).item()
+    except RuntimeError as error:
+        return str(error).partition("\n")[0]
+    return None
 
 
 def _has_bf16(device: torch.device) -> bool:

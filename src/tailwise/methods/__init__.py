@@ -34,6 +34,7 @@ from tailwise.methods import (
     wa,
 )
 from tailwise.methods.base import Method
+from tailwise.progress import log
 from tailwise.settings import Settings
 
 __all__ = ["Method", "Objective", "register"]
@@ -89,4 +90,9 @@ _OURS: list[type[Method]] = [
 for _method in _OURS:
     register(_method)
 for _plugin in entry_points(group="tailwise.methods"):
-    import_module(_plugin.module)  # which registers its own; asking for the class would fail if it imported us first
+    try:
+        import_module(
+            _plugin.module
+        )  # which registers its own; asking for the class would fail if it imported us first
+    except (Exception, SystemExit) as error:  # other people's code, which must not stop commands that do not need it
+        log.warning(f"Leaving out the plugin {_plugin.name}, which cannot be imported: {error!r}.")

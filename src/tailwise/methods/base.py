@@ -16,9 +16,9 @@ from tailwise.data.imageset import ImageSet
 from tailwise.engine.stage import Objective, Stage, Stages
 from tailwise.errors import TailwiseError
 from tailwise.methods.objectives import Supervised
+from tailwise.networks.backbones.pretrained import Pretrained
 from tailwise.networks.classifier import Classifier
 from tailwise.networks.encoders import Encoder, Standardiser
-from tailwise.networks.pretrained import Pretrained
 from tailwise.settings import OWN_BACKBONES, Architecture, Options, Settings
 
 Embed = Callable[[ImageSet], Tensor]  # the finished network's features, on its device

@@ -15,8 +15,8 @@ from torch import Tensor
 
 from tailwise.engine.stage import Batch, Objective, Stage
 from tailwise.methods.base import Incremental, Phase
+from tailwise.networks.backbones.resnet32 import pooled
 from tailwise.networks.classifier import Classifier, in_float32
-from tailwise.networks.resnet32 import pooled
 
 
 def _profile(maps: Tensor) -> Tensor:

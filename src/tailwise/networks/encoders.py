@@ -9,9 +9,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from tailwise.networks.hub import Source
-from tailwise.networks.pretrained import Pretrained
-from tailwise.networks.resnet32 import ExpertResNet32, ResNet32, pooled
+from tailwise.networks.backbones.hub import Source
+from tailwise.networks.backbones.pretrained import Pretrained
+from tailwise.networks.backbones.resnet32 import ExpertResNet32, ResNet32, pooled
 from tailwise.settings import Architecture, Framing
 
 
@@ -25,6 +25,7 @@ class Encoder(nn.Module):
         super().__init__()
         for name, values in (("mean", architecture.mean), ("std", architecture.std)):
             self.register_buffer(name, 255 * torch.tensor(values).view(1, 3, 1, 1), persistent=False)
+        self.bgr = architecture.bgr
         self.backbone = backbone or _own_backbone(architecture)
         self.width = self.backbone.width
         self.branches = None
@@ -33,6 +34,7 @@ class Encoder(nn.Module):
             self.width *= 2
 
     def normalised(self, pixels: Tensor) -> Tensor:
+        pixels = pixels.flip(1) if self.bgr else pixels
         return ((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -91,6 +93,6 @@ class Extractor:
     @cached_property
     def identity(self) -> str:
         """A digest of all that the features depend on."""
-        preprocessing = self.architecture.model_dump(include={*Framing.model_fields, "mean", "std"})
+        preprocessing = self.architecture.model_dump(include={*Framing.model_fields, "mean", "std", "bgr"})
         about = json.dumps([self.source.config, self.source.checksum, preprocessing], sort_keys=True)
         return hashlib.sha256(about.encode()).hexdigest()[:32]

@@ -8,8 +8,8 @@ import jinja2
 from tailwise import files
 from tailwise.errors import TailwiseError
 from tailwise.metrics.scores import GROUPS, main_split
-from tailwise.report import figures, studies
-from tailwise.store.records import METRICS, REPORT, Records
+from tailwise.report import figures, schema, studies
+from tailwise.store.records import METRICS, REPORT, Damaged, Records
 from tailwise.store.studies import STUDY, folders
 
 _PAGES = jinja2.Environment(
@@ -28,8 +28,12 @@ def write(folder: Path) -> Path:
     try:
         template, values = _contents(folder)
         page = _PAGES.get_template(template).render(title=folder.resolve().name, groups=GROUPS, **values)
-    except (ValueError, LookupError, TypeError, AttributeError, jinja2.UndefinedError) as error:
+    except Damaged as error:
         raise TailwiseError(f"The records in {folder} are damaged: {error}.") from error
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, jinja2.TemplateError) as error:
+        raise TailwiseError(
+            f"A fault in tailwise kept it from drawing the report ({error!r}). All else in {folder} is saved."
+        ) from error
     files.write(folder / REPORT, page.encode(errors="backslashreplace"))
     return folder / REPORT
 
@@ -37,7 +41,7 @@ def write(folder: Path) -> Path:
 def _contents(folder: Path) -> tuple[str, dict[str, Any]]:
     if not (folder / METRICS).is_file():
         return "studies.html", {"studies": [studies.write(study) for study in folders(folder)]}
-    records = Records.read(folder)
+    records = schema.check(Records.read(folder))
     template, values = ("stream.html", _stream) if "phases" in records.metrics else ("run.html", _run)
     return template, {"metrics": records.metrics, **values(records)}
 

@@ -23,17 +23,18 @@ from tailwise._version import __version__
 from tailwise.data.imageset import ImageSet
 from tailwise.engine.checkpoint import on_host
 from tailwise.errors import TailwiseError
+from tailwise.networks.backbones.hub import Source
+from tailwise.networks.backbones.pretrained import Pretrained
 from tailwise.networks.classifier import Classifier
 from tailwise.networks.encoders import Encoder, Extractor, Standardiser
-from tailwise.networks.hub import Source
 from tailwise.networks.predictor import Calibration
-from tailwise.networks.pretrained import Pretrained
 from tailwise.networks.rules import RULES
 from tailwise.settings import OWN_BACKBONES, Architecture
+from tailwise.store import migrations
 from tailwise.store.records import HISTORY, METRICS, MISTAKES, REPORT, Records, as_json, parse
 from tailwise.store.trained import Trained
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, CHECKPOINT = "model.json", "checkpoint.safetensors"
 _DIGITS = 16
 _TENSOR_FILE = rf"^(weights|memory|backbone)-[0-9a-f]{{{_DIGITS}}}\.safetensors$"
@@ -129,7 +130,7 @@ def own_files(folder: Path) -> list[Path]:
     """The files in `folder` that tailwise writes, the manifest first."""
     fixed = [folder / name for name in (MANIFEST, METRICS, HISTORY, MISTAKES, REPORT, CHECKPOINT)]
     tensors = [path for path in folder.glob("*.safetensors") if re.match(_TENSOR_FILE, path.name)]
-    return [path for path in (*fixed, *tensors, *folder.glob(files.PARTIAL)) if path.is_file()]
+    return [path for path in (*fixed, *tensors) if path.is_file()]
 
 
 def remove(folder: Path, keep: frozenset[str] | set[str] = frozenset()) -> None:
@@ -161,6 +162,10 @@ def _read(folder: Path) -> Trained:
         raise TailwiseError(
             f"The model {folder} has format {about['format']}, and this tailwise reads up to {FORMAT}. Upgrade it."
         )
+    try:
+        about = migrations.manifest(about)
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{MANIFEST} is not one of tailwise's") from error
     manifest = _Manifest(**about)
     classes = tuple(entry.name for entry in manifest.classes)
     if len(manifest.calibration.learnt_counts) not in (0, len(classes)):
@@ -180,7 +185,7 @@ def _read(folder: Path) -> Trained:
         ImageSet.of(memory["images"], memory["labels"], classes),
         manifest.phases,
         manifest.run.model_dump(),
-        Records.read(folder),
+        Records.salvage(folder),
     )
 
 

@@ -1,11 +1,18 @@
 """What a run leaves for people to read. A model works without any of it."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from tailwise.progress import log
+
 METRICS, HISTORY, MISTAKES, REPORT = "metrics.json", "history.jsonl", "mistakes.jsonl", "report.html"
+
+
+class Damaged(ValueError):
+    """A saved file that is not as tailwise wrote it."""
 
 
 @dataclass(frozen=True)
@@ -16,9 +23,25 @@ class Records:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        """Raises ValueError for a damaged file."""
+        return cls._of(folder, parse)
+
+    @classmethod
+    def salvage(cls, folder: Path) -> Self:
+        """Without the files that are damaged, which are named."""
+
+        def attempt(path: Path) -> list[dict[str, Any]]:
+            try:
+                return parse(path)
+            except (Damaged, OSError) as error:
+                log.warning(f"A record in {folder} is damaged, which does not harm the model: {error}.")
+                return []
+
+        return cls._of(folder, attempt)
+
+    @classmethod
+    def _of(cls, folder: Path, read: Callable[[Path], list[dict[str, Any]]]) -> Self:
         paths = (folder / name for name in (METRICS, HISTORY, MISTAKES))
-        metrics, history, mistakes = (parse(path) if path.exists() else [] for path in paths)
+        metrics, history, mistakes = (read(path) if path.exists() else [] for path in paths)
         return cls(metrics[0] if metrics else {}, history, mistakes)
 
     def files(self) -> dict[str, bytes]:
@@ -38,7 +61,7 @@ def parse(path: Path) -> list[dict[str, Any]]:
     try:
         objects = [json.loads(text) for text in (content.splitlines() if path.suffix == ".jsonl" else [content])]
     except ValueError as error:
-        raise ValueError(f"{path.name} is not valid JSON") from error
+        raise Damaged(f"{path.name} is not valid JSON") from error
     if not all(isinstance(value, dict) for value in objects):
-        raise ValueError(f"{path.name} does not hold a JSON object")
+        raise Damaged(f"{path.name} does not hold a JSON object")
     return objects

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from tailwise.errors import TailwiseError
 from tailwise.store.folder import CHECKPOINT
-from tailwise.store.records import METRICS, parse
+from tailwise.store.records import METRICS, Damaged, parse
 
 STUDY, RUNS = "study.json", "runs"
 FORMAT = 1
@@ -46,14 +46,13 @@ class StudyRecord(BaseModel):
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        """Raises ValueError for a damaged file."""
         (values,) = parse(folder / STUDY)
-        if values.get("format", FORMAT) > FORMAT:
+        if isinstance(values.get("format"), int) and values["format"] > FORMAT:
             raise TailwiseError(f"The study in {folder} has the newer format {values['format']}. Upgrade tailwise.")
         try:
             return cls(**values)
         except ValidationError as error:
-            raise ValueError(f"{STUDY} has no valid {error.errors()[0]['loc'][0]}") from None
+            raise Damaged(f"{STUDY} has no valid {error.errors()[0]['loc'][0]}") from None
 
 
 def folders(root: Path) -> list[Path]:

@@ -66,7 +66,9 @@ def _seconds_per_image(run: Run) -> float:
     listing = run.listings()["train"]
     rows = np.unique(np.linspace(0, len(listing) - 1, batch * steps, dtype=int))
     with progress.hushed():
-        sample = inputs.load({"train": listing.select(rows).without_empty_classes()}, plain)
+        listing = listing.select(rows).without_empty_classes()
+        plain = plain.with_range(listing)
+        sample = inputs.load({"train": listing}, plain)
         history = run_phase(plain, sample, None, Destination(None)).records.history
     quickest = min(sum(record["seconds"].values()) for record in history[1:])
     return float(max(quickest, 0.001) / len(sample.training))

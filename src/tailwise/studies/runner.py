@@ -13,13 +13,14 @@ from pydantic import Field
 
 from tailwise import files, progress, ranks, report
 from tailwise.api import inputs
+from tailwise.data import ranges
 from tailwise.data.decode import decode
 from tailwise.errors import TailwiseError, some
 from tailwise.progress import log
 from tailwise.report.studies import check_outputs, results
 from tailwise.settings import Framing, Options, Reading, Runtime, Settings
 from tailwise.store import studies
-from tailwise.store.destination import Destination
+from tailwise.store.destination import check_folder
 from tailwise.store.records import as_json
 from tailwise.store.studies import RUNS, STUDY, CellRecord, StudyRecord, is_finished
 from tailwise.studies import definition, estimate, runs
@@ -84,9 +85,9 @@ def study(
 
 
 def _claim(out: str | os.PathLike[str]) -> Path:
-    root = Destination.claim(out, resume=True).path
-    assert root is not None
-    if not studies.folders(root) and any(root.glob("[!.]*")) and not (root / RUNS).is_dir():
+    """Studies share a folder, and only each run has one writer."""
+    check_folder(root := Path(out).expanduser())
+    if not studies.folders(root) and {path.name for path in root.glob("[!.]*")} - {RUNS}:
         raise TailwiseError(f"{root} is not empty and holds no study. Choose another folder.")
     return root
 
@@ -173,6 +174,7 @@ def _sample(data: runs.Data, by_cell: Mapping[Place, list[Run]], settings: Mappi
     """The first readable image, at the size that the settings give."""
     given = next(iter(by_cell.values()))[0].plan.settings if by_cell else Settings.parse(settings)
     listing = next(iter(inputs.read_whole(data.data, data.test, given.part(Reading)).values()))
-    pixels = decode(listing.select(np.arange(min(16, len(listing)))), given.part(Framing)).pixels()[0]
+    first = listing.select(np.arange(min(16, len(listing))))
+    pixels = decode(first, ranges.fitted(given.part(Framing), first)).pixels()[0]
     Image.fromarray(pixels).save(file := io.BytesIO(), "png")
     return base64.b64encode(file.getvalue()).decode()

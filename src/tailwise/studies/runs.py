@@ -134,6 +134,8 @@ def _run(name: str, given: dict[str, Any], number: int, scale: float, data: Data
     }
     if settings.backbone not in OWN_BACKBONES:  # its own preprocessing stands in for what was not set
         decisive["set"] = sorted(settings.model_fields_set & Architecture.model_fields.keys())
+        if settings.pretrained:  # runs of format 1 saw only the centre, and must not pass for these
+            decisive["whole"] = True
     key = hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()[:12]
     name = f"{name}, seed {settings.seed}"
     return Run(f"{settings.method}-{key}", name, data, recipe, given, resolved, protocol, group_levels, source)

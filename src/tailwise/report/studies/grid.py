@@ -6,8 +6,9 @@ from statistics import fmean, stdev
 from typing import NamedTuple
 
 from tailwise.metrics.scores import main_split
+from tailwise.report.schema import check
 from tailwise.report.studies.measures import MEASURES, Metrics
-from tailwise.store.records import HISTORY, METRICS, parse
+from tailwise.store.records import HISTORY, METRICS, Records, parse
 from tailwise.store.studies import RUNS, CellRecord, StudyRecord, is_finished
 
 
@@ -29,7 +30,9 @@ class Grid:
         self.record, self._runs = StudyRecord.read(folder), folder.parent / RUNS
         self._names = dict.fromkeys(name for cell in self.record.cells for name in cell.runs)
         self._metrics = {
-            name: parse(self._runs / name / METRICS)[0] for name in self._names if is_finished(self._runs / name)
+            name: check(Records(parse(self._runs / name / METRICS)[0])).metrics
+            for name in self._names
+            if is_finished(self._runs / name)
         }
         self._cells = {(cell.row, cell.column): cell for cell in self.record.cells}
 

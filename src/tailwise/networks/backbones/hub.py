@@ -1,8 +1,10 @@
 """Fetching a backbone's configuration, preprocessing and weights. Nothing is built or unpickled here."""
 
+import fnmatch
 import hashlib
 import json
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,8 +12,15 @@ from typing import Any
 import safetensors.torch
 
 from tailwise.errors import TailwiseError, unknown
+from tailwise.networks.backbones import families, preprocessing
 from tailwise.progress import console
 from tailwise.settings import OWN_BACKBONES
+
+_CONVERSION = (
+    'python -c "import glob, torch, safetensors.torch as s; s.save_file({k: v.contiguous().clone() for f in '
+    "glob.glob('pytorch_model*.bin') for k, v in torch.load(f, 'cpu', weights_only=True).items()}, "
+    "'model.safetensors')\""
+)
 
 
 @dataclass(frozen=True)
@@ -20,6 +29,7 @@ class Source:
 
     config: dict[str, Any]  # config.json
     weights: bytes | None = field(repr=False)  # model.safetensors; None for random weights
+    is_new: bool = False  # whether it is still to be checked; a saved model's opens as it was trained
 
     @cached_property
     def checksum(self) -> str:
@@ -32,22 +42,24 @@ class Source:
 
 def fetch(name: str, *, pretrained: bool = True) -> tuple[Source, dict[str, Any]]:
     """A folder, a hub repository or a timm name, and the settings of its own preprocessing."""
-    folder = Path(name).expanduser()
+    folder, elsewhere = Path(name).expanduser(), list[str]()
     if not folder.is_dir():
         if folder.is_absolute() or name.startswith(".") or name.count("/") > 1:
             raise TailwiseError(f"There is no folder {folder} to take the backbone from.")
         if "/" not in name:
             config, name = _timm_entry(name.lower(), pretrained)
             if not pretrained:
-                return Source(config, None), _timm_preprocessing(config["pretrained_cfg"])
-        folder = _download(name)
+                return Source(config, None), preprocessing.of_timm(config["pretrained_cfg"])
+        folder, elsewhere = _download(name)
     try:
-        source = Source(json.loads((folder / "config.json").read_bytes()), _weights(folder) if pretrained else None)
+        config = json.loads((folder / "config.json").read_bytes())
+        source = Source(config, _weights(folder, name, elsewhere) if pretrained else None)
         if source.is_timm:
-            return source, _timm_preprocessing(source.config["pretrained_cfg"])
-        return source, _preprocessing(json.loads((folder / "preprocessor_config.json").read_bytes()))
+            return replace(source, is_new=True), preprocessing.of_timm(config["pretrained_cfg"])
+        source = replace(source, config=families.for_embedding(config, name))
+        return source, preprocessing.of_transformers(folder, name)
     except FileNotFoundError as error:
-        raise TailwiseError(f"{name} is not an image backbone: it has no {Path(error.filename).name}.") from error
+        raise TailwiseError(f"The backbone {name} has no {Path(error.filename).name}.") from error
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise TailwiseError(f"Cannot read the backbone {name}: {error!r}.") from error
 
@@ -64,16 +76,24 @@ def _timm_entry(name: str, pretrained: bool) -> tuple[dict[str, Any], str]:
     return {"architecture": name.partition(".")[0], "pretrained_cfg": about}, about.get("hf_hub_id", "")
 
 
-def _download(repository: str) -> Path:
-    from huggingface_hub import errors, snapshot_download
+def _download(repository: str) -> tuple[Path, list[str]]:
+    """The folder and, if it got no weights, the names of all the repository's files."""
+    from huggingface_hub import errors, list_repo_files, snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     if not console.is_terminal:
         disable_progress_bars()
     try:
-        return Path(snapshot_download(repository, allow_patterns=["*config.json", "model*.safetensors"]))
+        folder = Path(snapshot_download(repository, allow_patterns=["*config.json", "model*.safetensors"]))
+        return folder, [] if any(folder.glob("model*.safetensors")) else list_repo_files(repository)
+    except errors.GatedRepoError as error:
+        raise TailwiseError(
+            f"{repository} is gated. Accept its terms at https://huggingface.co/{repository}, and run `hf auth login`."
+        ) from error
     except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
-        raise TailwiseError(f"The hub has no public model {repository}, and there is no such folder.") from error
+        raise TailwiseError(
+            f"There is no folder {repository}, and no such model on the hub. If it is private, run `hf auth login`."
+        ) from error
     except Exception as error:  # each version of the client has its own kinds of network error
         raise TailwiseError(
             f"Cannot download {repository} ({type(error).__name__}). Without a network, run `hf download {repository} "
@@ -81,40 +101,15 @@ def _download(repository: str) -> Path:
         ) from error
 
 
-def _weights(folder: Path) -> bytes:
+def _weights(folder: Path, name: str, elsewhere: Sequence[str]) -> bytes:
+    """`elsewhere` are the files of the repository that were not downloaded."""
     if shards := sorted(folder.glob("model-*.safetensors")):
         return safetensors.torch.save({k: v for shard in shards for k, v in safetensors.torch.load_file(shard).items()})
+    pickled = fnmatch.filter([*(path.name for path in folder.iterdir()), *elsewhere], "pytorch_model*.bin")
+    if pickled and not (folder / "model.safetensors").exists():
+        fetch = f"Run `hf download {name} --local-dir FOLDER`. " * bool(elsewhere)
+        raise TailwiseError(
+            f"The weights of {name} are pickled ({pickled[0]}), and tailwise reads only safetensors. {fetch}If you "
+            f"trust them, run this in their folder, and pass the folder as --backbone: {_CONVERSION}"
+        )
     return (folder / "model.safetensors").read_bytes()
-
-
-def _timm_preprocessing(about: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "image_size": about["input_size"][-1],
-        "mean": about["mean"],
-        "std": about["std"],
-        "crop_fraction": min(1, about.get("crop_pct", 0.875)),
-        "no_crop": about.get("crop_mode") == "squash",
-        "interpolation": about.get("interpolation", "bicubic"),
-    }
-
-
-def _preprocessing(about: dict[str, Any]) -> dict[str, Any]:
-    """Read here because importing transformers takes longer than the rest of a run on cached features."""
-
-    def side(size: int | dict[str, int]) -> int:
-        return size if isinstance(size, int) else size.get("shortest_edge") or size["height"]
-
-    size = resized = side(about["size"])
-    fraction = about.get("crop_pct") if size < 384 else None  # ConvNeXt's rule, which ResNet follows
-    if about.get("do_center_crop") and about.get("crop_size"):
-        size = side(about["crop_size"])
-        fraction = min(1, size / resized)
-    normalised = about.get("do_normalize", True)
-    return {
-        "image_size": size,
-        "mean": about["image_mean"] if normalised else (0, 0, 0),
-        "std": about["image_std"] if normalised else (1, 1, 1),
-        "crop_fraction": fraction or 1,
-        "no_crop": fraction is None,
-        "interpolation": "bilinear" if about.get("resample") == 2 else "bicubic",
-    }

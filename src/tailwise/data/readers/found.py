@@ -1,0 +1,33 @@
+"""What a reader returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tailwise.data.listing import Listing
+from tailwise.errors import TailwiseError
+
+
+@dataclass(frozen=True)
+class Found:
+    splits: dict[str, Listing]  # "train", "validation" and "test", or the one named "all"
+    about: str  # the form, and which columns or folders meant what
+    is_typed: bool = False  # whether people typed each label, and so may have spelt one class in several ways
+
+
+class NoGroups(TailwiseError):
+    """The data lacks the group column."""
+
+
+class NoSplits(TailwiseError):
+    """The data lacks the split column."""
+
+
+def by_split(listing: Listing, marks: Sequence[str | None]) -> dict[str, Listing]:
+    """`marks` has a split for each image of the listing's source. Where some have one, the others are for training."""
+    if not any(marks):
+        return {"all": listing}
+    own = np.array([mark or "train" for mark in marks])[listing.rows]
+    splits = {split: listing.select(own == split) for split in ("train", "validation", "test")}
+    return {split: part.without_empty_classes() for split, part in splits.items() if len(part)}

@@ -1,0 +1,82 @@
+"""Label files that lie in a folder of images, as Roboflow and Hugging Face export them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tailwise import progress
+from tailwise.data.readers import columns, formats, split_columns, splits, tables
+from tailwise.data.readers.finder import Finder
+from tailwise.data.readers.folders import Tree
+from tailwise.data.readers.found import Found
+from tailwise.errors import TailwiseError, some
+from tailwise.settings import Reading
+
+_USUAL = ("_classes.csv", "metadata.jsonl", "metadata.csv")
+_MOST = 20  # more are notes on single images
+_OUR_PREDICTIONS = ["path", "label", "confidence", "error"]
+
+
+def read(tree: Tree, files: Sequence[Path], reading: Reading) -> Found | None:
+    """None if the folders are to give the labels."""
+    if reading.label_depth:
+        return None
+    paths = [path for path in files if path.suffix.lower() in formats.SUFFIXES]
+    usual = [path for path in paths if path.name.lower() in _USUAL and not tree.place(tree.folders(path)).levels]
+    paths = usual or [path for path in paths if not tree.place(tree.folders(path)).levels]
+    reading = reading.model_copy(update={"images": None})
+    finders = {path.parent: Finder(path.parent) for path in paths[: None if usual else _MOST]}
+    if tree.has_classes or not usual:
+        paths = [path for path in paths[:_MOST] if _describes_images(path, reading, finders[path.parent], tree)]
+    if not paths:
+        return None
+    if tree.has_classes and not reading.label_column:
+        if rivals := [path for path in paths if not _agrees(path, finders[path.parent], tree)]:
+            classes = sorted({place.levels[0] + "/" for place in tree.places.values() if place.levels})
+            raise TailwiseError(
+                f"{rivals[0]} labels or splits the images otherwise than the folders {some(classes)} do. To go by the "
+                "table, pass it in place of the folder. To go by the folders, pass --label-depth 1."
+            )
+        return None
+    marks = {path: tree.place(tree.folders(path)).split or splits.mentioned(path.stem) for path in paths}
+    if len(paths) > 1 and (None in marks.values() or len(set(marks.values())) < len(paths)) and not usual:
+        raise TailwiseError(f"{tree.root} has several tables: {some([path.name for path in paths])}. Pass one of them.")
+    parts = {str(path): tables.read_file(path, reading, finders[path.parent], marks[path]) for path in paths}
+    return tables.listed(parts, reading, some([path.relative_to(tree.root).as_posix() for path in paths], 3))
+
+
+def _describes_images(path: Path, reading: Reading, finder: Finder, tree: Tree) -> bool:
+    """Whether it is a table of these images, and beside class folders whether it has labels or splits too."""
+    try:
+        for table in tables.opened(path, reading, finder).values():
+            chosen = columns.paths(table, reading.path_columns, finder)
+            if (table.header or [])[:4] == _OUR_PREDICTIONS or not any(map(finder.knows, filter(None, chosen.cells))):
+                continue
+            if not tree.has_classes or any(split_columns.is_plain_split(table, c) for c in table.filled()):
+                return True
+            if reading.label_column:
+                return table.column(reading.label_column) is not None
+            try:
+                columns.labels(table, None, chosen.columns)
+            except TailwiseError as error:
+                return not isinstance(error, columns.NoLabels)
+            return True
+    except TailwiseError:  # a README, say
+        pass
+    return False
+
+
+def _agrees(path: Path, finder: Finder, tree: Tree) -> bool:
+    """Whether it sorts the images into the same classes as some level of the folders, and holds no others back."""
+    try:
+        with progress.hushed():
+            rows = tables.read_file(path, Reading(), finder).rows
+    except TailwiseError:
+        return False
+    pairs = {(row.label, row.split, place) for row in rows if (place := tree.places.get(tree.folders(row.file)))}
+    if any(split in splits.HELD and place.split not in splits.HELD for _, split, place in pairs):
+        return False
+    for depth in range(1, 1 + max((len(place.levels) for *_, place in pairs), default=1)):
+        links = {(label.lower(), place.levels[:depth][-1]) for label, _, place in pairs if place.levels}
+        if len(links) == len({label for label, _ in links}) == len({folder for _, folder in links}):
+            return True
+    return False

@@ -1,0 +1,1 @@
+"""Backbones: ResNet-32, and those that timm and transformers publish."""
