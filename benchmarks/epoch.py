@@ -12,30 +12,34 @@ import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 
 import tailwise
 from benchmarks.usual import Usual
-from tailwise.api import inputs, plan
 from tailwise.augment import Curriculum
-from tailwise.data.imageset import ImageSet
+from tailwise.cli.main import tune_process
+from tailwise.data.examples import Examples
 from tailwise.engine.epochs import Epochs
 from tailwise.methods.base import Phase
+from tailwise.networks import kernels
+from tailwise.training import encoding, plan, reading
 
 LEVELS = (0, 5)
 RUN = {"imbalance": 100, "method": "balanced-softmax", "augment": "curriculum", "cutout": True}
 
 
 class Ours:
-    def __init__(self, data: ImageSet, resolved: plan.Plan) -> None:
+    def __init__(self, data: Examples, resolved: plan.Plan) -> None:
+        tune_process()  # as the command does
         phase = Phase.first(resolved.settings, data)
         self.curriculum, self.hardware = Curriculum(len(data.classes), threshold=-1), resolved.hardware
         with self.hardware.tuned():
             self.epochs = Epochs(next(resolved.method.stages(phase)), self.hardware, self.curriculum)
 
     def epoch(self, level: int, rng: np.random.Generator) -> dict[str, float]:
-        with self.hardware.tuned():
+        with self.hardware.tuned(), kernels.using(self.hardware.kernels):
             started = time.perf_counter()
             self.curriculum.levels[:] = level
             self.epochs.probe(rng)
@@ -47,14 +51,15 @@ class Ours:
 
 def _plan(arguments: argparse.Namespace) -> plan.Plan:
     given = {name: getattr(arguments, name) for name in ("device", "precision", "compile", "cuda_graphs")}
-    return plan.for_training("cifar-lt", RUN | given)
+    resolved = plan.for_training("cifar-lt", RUN | given | {"kernels": not arguments.no_kernels})
+    return replace(resolved, hardware=resolved.hardware.with_kernels(resolved.settings, resolved.settings))
 
 
-def measure(way: str, data: ImageSet, arguments: argparse.Namespace) -> dict:
+def measure(way: str, data: Examples, arguments: argparse.Namespace) -> dict:
     multiprocessing.set_start_method("fork", force=True)  # for the DataLoader's workers, as is usual on Linux
     resolved, rng = _plan(arguments), np.random.default_rng(0)
 
-    def make(images: ImageSet) -> Ours | Usual:
+    def make(images: Examples) -> Ours | Usual:
         return Ours(images, resolved) if way == "ours" else Usual(images, resolved.hardware.device, arguments.workers)
 
     runner = make(data)
@@ -81,6 +86,7 @@ def main() -> None:
     parser.add_argument("data", help="CIFAR-100, in any form that tailwise reads")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--precision", default="auto", help="ours; the usual way is always float32")
+    parser.add_argument("--no-kernels", action="store_true", help="ours on PyTorch's own kernels")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--cuda-graphs", action="store_true")
     parser.add_argument(
@@ -92,7 +98,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=1, help="of both ways in turn; medians are reported")
     arguments = parser.parse_args()
 
-    data = inputs.load(inputs.read(arguments.data, None, _plan(arguments).settings), _plan(arguments)).training.copy()
+    data = encoding.encode(
+        reading.read(arguments.data, None, _plan(arguments).settings), _plan(arguments)
+    ).training.memory.copy()
     runs: dict[str, list[dict]] = {"usual": [], "ours": []}
     for way in list(runs) * arguments.rounds:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:

@@ -8,7 +8,7 @@ import json
 from itertools import product
 
 import tailwise
-from tailwise.api import plan
+from tailwise.training import plan
 
 RECIPE = plan.for_training("finetune", {}).settings
 

@@ -14,7 +14,7 @@ import pyarrow.csv
 from sklearn.model_selection import StratifiedGroupKFold
 
 import tailwise
-from tailwise import recipes
+from tailwise.settings import recipes
 
 HEADS = [
     *({"method": method, "weight_decay": 0.002} for method in ("ce", "ce-drw")),

@@ -19,9 +19,8 @@ from statistics import harmonic_mean
 import torch
 from transformers import AutoModel
 
-from tailwise import recipes
 from tailwise.engine.hardware import Hardware
-from tailwise.settings import Runtime
+from tailwise.settings import Runtime, recipes
 
 SLICE = 90
 

@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from tailwise.data.imageset import ImageSet
+from tailwise.data.examples import ImageSet
 from tailwise.networks.backbones.resnet32 import ResNet32
 from tailwise.settings import Settings
 from tests.pillow_oracle import PILLOW
@@ -40,7 +40,7 @@ class Augmented(Dataset):
 class Usual:
     def __init__(self, data: ImageSet, device: torch.device, workers: int) -> None:
         torch.backends.cudnn.benchmark = True
-        self.data, self.pixels, self.device, self.workers = data, data.pixels(), device, workers
+        self.data, self.pixels, self.device, self.workers = data, data.values(), device, workers
         self.network = nn.Sequential(ResNet32(conv_shortcuts=False), nn.Linear(64, len(data.classes))).to(device)
         self.optimiser = torch.optim.SGD(self.network.parameters(), 0.02, momentum=0.9, weight_decay=2e-4)
         self.log_prior = torch.tensor(np.log(data.counts / len(data)), dtype=torch.float32, device=device)

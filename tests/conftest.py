@@ -8,7 +8,7 @@ from hypothesis import settings
 
 import tailwise
 from tailwise.cli.main import main
-from tailwise.progress import log
+from tailwise.common.progress import log
 from tests.helpers import ON_CPU, QUICK, colours, write_backbones, write_folders
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)

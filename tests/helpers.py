@@ -14,14 +14,14 @@ import torch
 from PIL import Image
 
 from tailwise import TailwiseError
-from tailwise.api import plan
-from tailwise.data.imageset import ImageSet
+from tailwise.data.examples import ImageSet
 from tailwise.data.readers import read_splits
 from tailwise.engine.checkpoint import Checkpoint
 from tailwise.methods import METHODS
 from tailwise.methods.base import Phase
 from tailwise.networks.classifier import Classifier
 from tailwise.settings import Architecture, Reading
+from tailwise.training import plan
 
 CLOSED_FORM = ["ncm", "ridge"]
 LEARNERS = [name for name in METHODS if name not in CLOSED_FORM]
@@ -108,7 +108,7 @@ def weights(model):
 def assert_same_model(first, second):
     assert (first.classes, first.counts, first.levels) == (second.classes, second.counts, second.levels)
     assert torch.equal(weights(first), weights(second))
-    assert np.array_equal(first._trained.memory.pixels(), second._trained.memory.pixels())
+    assert np.array_equal(first._trained.catalogue.memory.values(), second._trained.catalogue.memory.values())
 
 
 @contextlib.contextmanager

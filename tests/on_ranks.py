@@ -10,7 +10,8 @@ import torch
 from torch import nn
 
 import tailwise
-from tailwise import ranks, report
+from tailwise import report
+from tailwise.common import ranks
 from tailwise.engine.checkpoint import Checkpoint
 from tailwise.engine.step import Step
 from tailwise.methods import METHODS
@@ -39,12 +40,12 @@ def two_phases(method, **settings):
         agree(step)
         objectives.extend(value.flatten().double() for value in step.objective.state_dict().values())
 
-    with mock.patch.object(Step, "agree", agree_and_note), mock.patch("tailwise.networks.encoders.ResNet32", Small):
+    with mock.patch.object(Step, "agree", agree_and_note), mock.patch("tailwise.networks.body.ResNet32", Small):
         model = tailwise.train(OLD, method=method, memory=2, **QUICK | settings).extend(NEW, method=method, **ON_CPU)
     return {
         "weights": weights(model),
         "objectives": torch.cat([torch.zeros(1), *objectives]),
-        "memory": torch.from_numpy(model._trained.memory.pixels()),
+        "memory": torch.from_numpy(model._trained.catalogue.memory.values()),
         "levels": torch.tensor(list(model.levels.values())),
         "losses": torch.tensor([record["loss"] for record in model.history]),
     }

@@ -8,10 +8,9 @@ from typing import Literal, get_args, get_origin
 
 import typer.main
 
-from tailwise import recipes
 from tailwise.cli.main import app
 from tailwise.methods import METHODS
-from tailwise.settings import Settings
+from tailwise.settings import Settings, recipes
 from tailwise.studies import definition
 
 STORED = Path(__file__).parent / "stored" / "surface.txt"

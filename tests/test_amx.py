@@ -1,4 +1,4 @@
-"""The bf16 kernels behind some of our published runs: they must be as near to float64 as PyTorch's own bf16 is."""
+"""The bf16 kernels must be as near to float64 as PyTorch's own bf16 is."""
 
 import copy
 import shutil
@@ -7,8 +7,8 @@ import sys
 import pytest
 import torch
 
-from benchmarks import amx
-from tests.test_winograd import pair, worst
+from tailwise.networks.kernels import amx
+from tests.test_winograd import on_kernels, pair, worst
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or not shutil.which("g++") or not torch.cpu.get_capabilities().get("amx_bf16"),
@@ -28,7 +28,7 @@ def joined(tensors):
 @pytest.fixture
 def masks(monkeypatch):
     """Rounding switches a ReLU here and there, so PyTorch's networks borrow ours, which this list collects in order."""
-    passed, call = [], amx.chain._call
+    passed, call = [], amx._call
 
     def noting(name, like, number, *tensors):
         if name == "forward":
@@ -41,7 +41,7 @@ def masks(monkeypatch):
         assert (mask != (maps > 0)).double().mean() < 0.03
         return maps * mask
 
-    monkeypatch.setattr(amx.chain, "_call", noting)
+    monkeypatch.setattr(amx, "_call", noting)
     monkeypatch.setattr(torch.Tensor, "relu_", borrowed)
     monkeypatch.setattr(torch.nn.ReLU, "forward", staticmethod(borrowed))
     return passed
@@ -59,7 +59,7 @@ def test_features_statistics_and_gradients_are_pytorchs(masks, conv_shortcuts, c
     network, reference, images = pair(conv_shortcuts, count)
     usual, upstream = copy.deepcopy(network), torch.randn(count, 64)
     with in_bf16:
-        outputs = amx.forward(network, images), usual(images), reference(images.double())
+        outputs = on_kernels(network, images, "amx"), usual(images), reference(images.double())
     for output in outputs:
         output.backward(upstream)
     assert worst([outputs[0].detach(), *network.buffers()], [outputs[2].detach(), *reference.buffers()]) < 0.02
@@ -73,7 +73,7 @@ def test_gradients_from_each_stages_maps_are_pytorchs(masks, stage):
     network.end = reference.end = torch.nn.Identity()
     usual = copy.deepcopy(network)
     with in_bf16:
-        ours = amx.maps(network, images)
+        ours = on_kernels(network.maps, images, "amx")
         masks.pop()
         outputs = ours, usual.maps(images), reference.maps(images.double())
     upstream, onward = torch.randn(ours[stage].shape), torch.randn(ours[-1].shape)
@@ -87,12 +87,17 @@ def test_gradients_from_each_stages_maps_are_pytorchs(masks, stage):
 @torch.no_grad()
 def test_each_stages_maps_are_pytorchs(monkeypatch, training, last_relu):
     network, reference, images = pair(True, 5)
-    monkeypatch.delattr(amx, "_usual_maps")
+    monkeypatch.setattr(network.stem, "forward", None)  # so that PyTorch's cannot stand in
     if not last_relu:
         network.end = reference.end = torch.nn.Identity()
     with in_bf16:
-        amx.maps(network, images), reference(images.double())  # these move the running statistics
-        assert worst(amx.maps(network.train(training), images), reference.train(training).maps(images.double())) < 0.06
+        on_kernels(network.maps, images, "amx"), reference(images.double())  # these move the running statistics
+        assert (
+            worst(
+                on_kernels(network.train(training).maps, images, "amx"), reference.train(training).maps(images.double())
+            )
+            < 0.06
+        )
 
 
 def test_gradients_pass_a_chain_without_its_last_relu():
@@ -100,10 +105,10 @@ def test_gradients_pass_a_chain_without_its_last_relu():
     network, _, images = pair(True, 3)
     network.end = torch.nn.Identity()
     with in_bf16:
-        amx.forward(network, images).sum().backward()
+        on_kernels(network, images, "amx").sum().backward()
     assert network.stages[-1][-1].norm2.bias.grad.tolist() == [3] * 64
 
 
 def test_pytorch_does_float32():
     network, _, images = pair(False, 2)
-    assert torch.equal(amx.forward(network, images), network(images))
+    assert torch.equal(on_kernels(network, images, "amx"), network(images))

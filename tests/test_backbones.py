@@ -1,6 +1,8 @@
 """Pretrained backbones give the features that their own libraries give, and a model needs nothing else later."""
 
+import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,8 +13,8 @@ from PIL import Image
 
 import tailwise
 from tailwise import TailwiseError
-from tailwise.api import plan
 from tailwise.data.pictures import to_pixels
+from tailwise.training import plan
 from tests.helpers import ON_CPU, assert_same_model, colours, contents, interrupted
 
 DATA, NEW = colours({"red": 14, "green": 8, "blue": 3}), colours({"yellow": 9})
@@ -23,8 +25,14 @@ def smooth_picture(width, height):
     return Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
 
 
+def timm_folder(folder):
+    config = json.loads((folder / "config.json").read_text())
+    weights, about = folder / "model.safetensors", config["pretrained_cfg"]
+    return timm.create_model(config["architecture"], checkpoint_path=str(weights), pretrained_cfg_overlay=about)
+
+
 def by_timm(name, picture):
-    model = timm.create_model(f"local-dir:{name}" if name.startswith("/") else f"hf-hub:{name}", pretrained=True)
+    model = timm_folder(Path(name)) if name.startswith("/") else timm.create_model(f"hf-hub:{name}", pretrained=True)
     model.reset_classifier(0)
     pixels = timm.data.create_transform(**timm.data.resolve_model_data_config(model))(picture)[None]
     return pixels, model.eval()(pixels)
@@ -53,7 +61,7 @@ def by_transformers(name, picture):
 def test_preprocessing_and_features_are_the_librarys_own(name, library, backbones):
     name, picture = str(backbones.get(name, name)), smooth_picture(450, 300)
     resolved = plan.for_training("frozen", ON_CPU | {"backbone": name, "no_crop": "vit" in name}).with_backbone()
-    encoder = resolved.extractor.encoder
+    encoder = resolved.encoder.body
     ours = encoder.normalised(torch.tensor(to_pixels(picture, resolved.settings)).permute(2, 0, 1)[None])
     pixels, features = library(name, picture)
     assert (ours - pixels).abs().mean() < 0.02  # about one grey level: we resample once, and round no sizes
@@ -75,7 +83,7 @@ def test_a_model_predicts_and_extends_with_the_backbones_folder_gone(library, re
 @pytest.mark.parametrize("recipe", ["frozen", "finetune"])
 def test_a_run_on_a_pretrained_backbone_resumes(recipe, backbones, tmp_path):
     settings = ON_CPU | {"recipe": recipe, "backbone": backbones["timm"], "epochs": 3}
-    with interrupted(after=4 if recipe == "frozen" else 1):  # past the frozen recipe's trial run
+    with interrupted(after=1):
         tailwise.train(DATA, tmp_path / "model", **settings)
     assert_same_model(
         tailwise.train(DATA, tmp_path / "model", resume=True, **settings), tailwise.train(DATA, **settings)
@@ -83,7 +91,7 @@ def test_a_run_on_a_pretrained_backbone_resumes(recipe, backbones, tmp_path):
 
 
 def test_fine_tuning_starts_from_the_published_weights_and_moves_them(backbones):
-    published = timm.create_model(f"local-dir:{backbones['timm']}", pretrained=True).layer1[0].conv1.weight
+    published = timm_folder(backbones["timm"]).layer1[0].conv1.weight
     model = tailwise.train(DATA, recipe="finetune", backbone=backbones["timm"], epochs=1, **ON_CPU)
     change = (model._trained.network.encoder.backbone.model.layer1[0].conv1.weight - published).norm()
     assert 0 < change < 0.1 * published.norm() and model.settings["learning_rate"] == 0.02

@@ -50,6 +50,9 @@ def test_stream(cli, photos, tmp_path):
         ("train {photos} --set=momentum", "KEY=VALUE"),
         ("train {photos} --set=out=x", "Give out once"),
         ("train {photos} --set=tasks=2", "Unknown setting"),
+        ("train {photos} --set=optimiser=adamv", "Did you mean 'adam"),
+        ("train {photos} --set=optimiser=lbfgs", "cannot be used so"),
+        ("train {photos} --set=optimiser=adam --set=nesterov=true", "cannot be used so"),
         ("train {photos} --epochs=0", "epochs=0"),
         ("train {photos} --imbalance=nan", "imbalance"),
         ("train {photos} --device=tpu", "no device 'tpu'"),
@@ -125,8 +128,18 @@ def test_help_does_not_wait_for_pytorch():
     assert "torch" not in result.stderr
 
 
+@pytest.mark.parametrize("library", ["transformers", "timm", None])
+def test_predicting_imports_nothing_that_only_training_needs(library, backbones, photos, saved, tmp_path):
+    folder = tmp_path / "model" if library else saved
+    if library:
+        tailwise.train(photos, folder, backbone=backbones[library], epochs=1)
+    code = "import sys, tailwise; assert tailwise.load(sys.argv[1]).predict(sys.argv[2])[0].label; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code, folder, photos], text=True).split()
+    assert not {"tailwise.methods", "tailwise.report", "matplotlib", "sklearn", "pyarrow"} & set(imported)
+
+
 def test_the_demo_trains_extends_and_predicts(cli, tmp_path, monkeypatch):
-    from tailwise.api import demo
+    from tailwise.cli import tour as demo
 
     for settings in (demo._SETTINGS, demo._EXTENDING):
         monkeypatch.setitem(settings, "epochs", 1)

@@ -9,7 +9,8 @@ import pytest
 
 import tailwise
 from tailwise import report
-from tailwise.store.folder import FORMAT
+from tailwise.store.manifest import FORMAT
+from tailwise.studies.results import page
 from tests import surface
 from tests.helpers import ON_CPU, colours
 from tests.stored.make import DATA, TEST, UNFINISHED
@@ -43,7 +44,7 @@ def test_records_still_make_a_page(stored):
 
 @pytest.mark.pages
 def test_studies_still_make_their_tables(stored):
-    report.write(stored / "studies")
+    page.write(stored / "studies")
     for measure, score in json.loads((stored / "scores.json").read_text()).items():
         with (stored / "studies" / measure / "tables.csv").open() as file:
             assert [float(row["mean"]) for row in csv.DictReader(file)] == [pytest.approx(score)]

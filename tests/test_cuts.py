@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 
 import tailwise
 from tailwise import TailwiseError
-from tailwise.data import cuts, holdout
+from tailwise.data import cuts
 from tailwise.data.listing import Labelled
+from tailwise.evaluation import holdout
 from tests.helpers import QUICK, colours
 
 ORDER_1993 = (

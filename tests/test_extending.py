@@ -57,12 +57,12 @@ def test_counts_add_up_for_new_and_known_classes(counts, model):
     extended = model.extend(colours(counts, seed=3), epochs=1)
     expected = {name: model.counts.get(name, 0) + counts.get(name, 0) for name in model.counts | counts}
     assert extended.counts == expected
-    assert extended._trained.memory.counts.tolist() == [min(6, count) for count in expected.values()]
+    assert extended._trained.catalogue.memory.counts.tolist() == [min(6, count) for count in expected.values()]
 
 
 @pytest.mark.parametrize("name", ["Blue", "BLUE ", " blue"])
 def test_a_name_that_differs_in_case_or_spacing_is_the_known_class(name, model, caplog):
-    extended = model.extend(colours({name: 3}), epochs=1)
+    extended = model.extend(colours({name: 3}, seed=3), epochs=1)
     assert extended.counts == model.counts | {"blue": 7}
     assert f"Taking {name!r} to be the class 'blue'" in caplog.text
 

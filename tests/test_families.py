@@ -17,11 +17,11 @@ from PIL import Image
 
 import tailwise
 from tailwise import TailwiseError
-from tailwise.api import plan
 from tailwise.data.pictures import to_pixels
 from tailwise.networks.backbones import hub
 from tailwise.networks.backbones.families import FAMILIES
 from tailwise.networks.backbones.pretrained import Pretrained
+from tailwise.training import plan
 from tests.helpers import ON_CPU, colours
 
 DATA = colours({"red": 4, "green": 3})
@@ -140,9 +140,7 @@ def test_the_pixels_are_the_processors(name, changes, folder, rng):
     except NotImplementedError:
         pytest.skip("the library itself cannot resample so in this version")
     resolved = plan.for_training("frozen", ON_CPU | {"backbone": folder, "no_crop": False}).with_backbone()
-    ours = resolved.extractor.encoder.normalised(
-        torch.tensor(to_pixels(picture, resolved.settings)).permute(2, 0, 1)[None]
-    )
+    ours = resolved.encoder.body.normalised(torch.tensor(to_pixels(picture, resolved.settings)).permute(2, 0, 1)[None])
     margin = round(theirs.shape[2] / resolved.settings.crop_fraction) - theirs.shape[2]
     assert (ours - theirs).abs().mean() < (0.08 if margin % 2 else 0.02) * theirs.std()  # odd: half a pixel's shift
 

@@ -12,11 +12,11 @@ from sklearn.linear_model import Ridge
 from sklearn.neighbors import NearestCentroid
 
 import tailwise
-from tailwise.data import holdout
 from tailwise.data.listing import Labelled
+from tailwise.evaluation import holdout
 from tailwise.methods import METHODS
 from tailwise.networks.backbones.pretrained import Pretrained
-from tailwise.networks.heads import ProjectedHead
+from tailwise.networks.outputs import ProjectedHead
 from tests.helpers import CLOSED_FORM, ON_CPU, colours, weights
 
 OLD, NEW = {"blue": 20, "green": 8, "pink": 3}, {"red": 9, "yellow": 1}
@@ -55,16 +55,17 @@ def test_every_method_learns_and_extends_on_features(method, frozen, tmp_path):
     model = tailwise.load(tmp_path / "model", **ON_CPU)
     assert model.evaluate(TEST)["accuracy"] == 1
     scores = model.extend(colours({"red": 12}), test=TEST, **ON_CPU).metrics["extension"]["after"]
-    assert scores["new"] > 0
+    assert scores["new"] == 1
+    assert scores["old"] > 0.8 or not METHODS[method].uses_memory
 
 
-def test_the_saved_model_also_learns_the_hold_out_and_says_so(frozen):
+def test_every_image_is_both_scored_and_learnt(frozen):
     model = tailwise.train(colours(OLD | NEW), **frozen)
     rows = model.metrics["validation"]["classes"]
-    assert [row["support"] for row in rows.values()] == [3, 1, 0, 1, 0]
-    assert {name: row["training_count"] + row["support"] for name, row in rows.items()} == OLD | NEW == model.counts
+    assert {name: row["support"] for name, row in rows.items()} == OLD | NEW | {"yellow": 0}  # its one must be learnt
     assert "also learnt" in model.metrics["refit"]["note"]
-    assert model.metrics["training_images"] == len(model._trained.memory) == 41
+    assert model.counts == OLD | NEW
+    assert model.metrics["training_images"] == len(model._trained.catalogue.memory) == 41
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 7)), min_size=1, max_size=60), st.floats(0.05, 0.95))
@@ -81,13 +82,13 @@ def test_a_group_column_decides_the_hold_out(photos, frozen, tmp_path):
     paths = sorted((photos / "train").glob("*/*.png"))
     rows = [f"{path},{path.parent.name},{number % 4}" for number, path in enumerate(paths)]
     (tmp_path / "labels.csv").write_text("\n".join(["path,label,camera", *rows]))
-    scores = tailwise.train(tmp_path / "labels.csv", group_column="Camera", **frozen).metrics["validation"]
+    scores = tailwise.train(tmp_path / "labels.csv", group_column="Camera", refit=False, **frozen).metrics["validation"]
     assert {name: row["support"] for name, row in scores["classes"].items()} == {"blue": 1, "green": 3, "red": 6}
 
 
 def test_the_nearest_class_mean_is_scikit_learns(frozen):
     trained = tailwise.train(colours(OLD | NEW), method="ncm", **frozen)._trained
-    means = NearestCentroid().fit(trained.memory.pixels(), trained.memory.labels).centroids_
+    means = NearestCentroid().fit(trained.catalogue.memory.values(), trained.catalogue.memory.labels).centroids_
     np.testing.assert_allclose(trained.network.head.weight.detach(), means, atol=1e-5)
 
 
@@ -95,9 +96,9 @@ def test_the_nearest_class_mean_is_scikit_learns(frozen):
 def test_ridge_is_scikit_learns_with_balanced_weights(width, frozen, monkeypatch):
     monkeypatch.setattr(ProjectedHead, "WIDTH", width)
     trained = tailwise.train(colours(OLD | NEW), method="ridge", ridge_penalty=3, **frozen)._trained
-    labels, head = trained.memory.labels, trained.network.head
-    inputs = np.maximum(trained.memory.pixels() @ head.projection.numpy().T, 0).astype(float)
-    shares = 1 / (5 * trained.counts[labels])
+    labels, head = trained.catalogue.memory.labels, trained.network.head
+    inputs = np.maximum(trained.catalogue.memory.values() @ head.projection.numpy().T, 0).astype(float)
+    shares = 1 / (5 * trained.catalogue.counts[labels])
     penalty = 0.03 * shares @ (inputs**2).sum(1)
     expected = Ridge(penalty, fit_intercept=False).fit(inputs, np.eye(5)[labels], shares).coef_
     np.testing.assert_allclose(head.weight.detach(), expected, atol=1e-4)

@@ -47,7 +47,7 @@ class Started:
         self.h, self.z = outputs(self.network)
 
     def embed(self, images):
-        return self.network(torch.from_numpy(images.pixels()).movedim(-1, 1)).features.detach()
+        return self.network(torch.from_numpy(images.values()).movedim(-1, 1)).features.detach()
 
 
 def test_lwf():
@@ -117,7 +117,7 @@ def test_bics_validation_images_stay_the_same_in_later_phases(rng):
     memory = method.remember(phase, None, rng)
     assert memory.counts.tolist() == np.minimum(COUNTS, 20).tolist()
     later = replace(phase, new=phase.new.select(np.arange(0)), memory=memory)
-    before, after = ({image.tobytes() for image in bic.split(one)[1].pixels()} for one in (phase, later))
+    before, after = ({image.tobytes() for image in bic.split(one)[1].values()} for one in (phase, later))
     assert before == after
 
 

@@ -8,13 +8,13 @@ import torch
 import torch.nn.functional as F
 
 import tailwise
-from tailwise.api import plan
 from tailwise.engine.schedule import learning_rate
 from tailwise.engine.stage import Batch
 from tailwise.losses import BalancedSoftmaxLoss, LDAMLoss, effective_number_weights
 from tailwise.networks.classifier import Classifier
-from tailwise.networks.heads import CosineHead
+from tailwise.networks.outputs import CosineHead
 from tailwise.settings import Architecture
+from tailwise.training import plan
 from tests.helpers import QUICK, colours, weights
 
 COUNTS = [160, 10, 1]

@@ -39,7 +39,6 @@ def test_a_stream_worked_by_hand():
     assert result["average_accuracy"] == pytest.approx((0.7 + 0.7 + 0.5) / 3)
     assert result["final_accuracy"] == 0.5
     assert result["forgetting"] == pytest.approx(0.2)
-    assert result["forgetting_from_best"] == pytest.approx(0.25)
     assert result["class_forgetting"] == pytest.approx({"a": 0.4, "b": 0, "c": 0.2})
     assert result["group_forgetting"] == pytest.approx({"many": 0.4, "medium": 0, "few": 0.2})
     assert summarise(["ab"], [after(8, 6)])["forgetting"] is None

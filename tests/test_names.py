@@ -1,5 +1,7 @@
 """Which labels are one class."""
 
+import zlib
+
 import pytest
 
 import tailwise
@@ -7,11 +9,9 @@ from tailwise import TailwiseError
 from tailwise.data import names
 from tests.helpers import QUICK, QUICK_FLAGS, colours, pairs, touch
 
-IMAGES = colours({"red": 2, "green": 2})[0]
-
 
 def labelled(first, second):
-    return IMAGES, [first, first, second, second]
+    return colours({"red": 2, "green": 2}, seed=zlib.crc32(first.encode()))[0], [first, first, second, second]
 
 
 @pytest.mark.parametrize(

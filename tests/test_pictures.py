@@ -70,8 +70,8 @@ def test_training_memory_and_prediction_see_the_same_pixels(tmp_path):
     for number, (name, (content, _)) in enumerate(FORMS.items()):
         (tmp_path / "data" / str(number)).mkdir(parents=True)
         (tmp_path / "data" / str(number) / name).write_bytes(content)
-    model = tailwise.train(tmp_path / "data", **QUICK | {"epochs": 1})
-    from_files, from_memory = model.predict(tmp_path / "data"), model.predict(model._trained.memory.pixels())
+    model = tailwise.train(tmp_path / "data", **QUICK | {"epochs": 1, "keep_copies": True})
+    from_files, from_memory = model.predict(tmp_path / "data"), model.predict(model._trained.catalogue.memory.values())
     assert [p.top for p in from_files] == [p.top for p in from_memory]
     assert len(from_files) == len(FORMS)
 
@@ -84,7 +84,7 @@ def test_only_the_no_crop_mode_keeps_the_edges():
 
 
 def test_a_large_jpeg_is_decoded_at_a_reduced_size(monkeypatch):
-    monkeypatch.setattr(pictures, "_square", lambda image, framing: image.size)
+    monkeypatch.setattr(pictures, "squared", lambda image, framing: image.size)
     assert to_pixels(saved(PICTURE.resize((1024, 768)), "jpeg"), Framing()) == (128, 96)
 
 

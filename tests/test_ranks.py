@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import tailwise
-from tailwise import ranks
+from tailwise.common import ranks
 from tests import on_ranks
 from tests.helpers import assert_same_model, torchrun
 

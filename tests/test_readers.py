@@ -21,12 +21,12 @@ IMAGES, LABELS = colours({"blue": 2, "green": 3, "red": 4})
 
 
 def read(data, split="all", **options):
-    return decode(read_splits(data, Reading())[split], Framing(image_size=8), **options)
+    return decode(read_splits(data, Reading())[split], Framing(image_size=8), **options).catalogue.memory
 
 
 def assert_all_read(images):
     assert [images.classes[label] for label in images.labels] == LABELS
-    assert np.array_equal(images.pixels(), IMAGES)
+    assert np.array_equal(images.values(), IMAGES)
 
 
 @pytest.fixture
@@ -150,4 +150,4 @@ def test_a_large_set_is_decoded_once_into_a_mapped_cache(folder, monkeypatch):
         patch.setattr(Image, "open", None)
         assert_all_read(read(folder))
     Image.new("RGB", (8, 8)).save(folder / "blue" / "000.png")
-    assert not read(folder).pixels()[0].any()
+    assert not read(folder).values()[0].any()

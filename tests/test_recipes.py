@@ -1,7 +1,7 @@
 import pytest
 
 from tailwise import TailwiseError
-from tailwise.api import plan
+from tailwise.training import plan
 
 
 @pytest.mark.parametrize(

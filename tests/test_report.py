@@ -38,7 +38,8 @@ class Page(HTMLParser):
 def test_a_runs_page(cli, frozen, tmp_path):
     images, labels = colours({"red": 20, "green": 12, "blue": 1})
     labels = [NAMES[label] for label in labels]
-    test = images[[0, 1, 20]], [labels[0], labels[20], labels[20]]  # the second is mislabelled
+    unseen = colours({"red": 2, "green": 1}, seed=1)[0]
+    test = unseen, [labels[0], labels[20], labels[20]]  # the second is mislabelled
     model = tailwise.train((images, labels), tmp_path, test=test, **frozen)
     page = Page(tmp_path)
     assert set(NAMES.values()) <= set(page.texts)
@@ -46,8 +47,8 @@ def test_a_runs_page(cli, frozen, tmp_path):
     assert {"75.0%", "66.7%"} <= set(page.texts)
     assert model.metrics["test"]["confusions"] == [{"label": labels[20], "predicted": labels[0], "count": 1}]
     assert f"Not scored, for lack of test images: {NAMES['blue']}." in page.texts
-    (thumbnail,) = (Image.open(io.BytesIO(content)) for kind, content in page.images if kind == "jpeg")
-    np.testing.assert_allclose(np.mean(thumbnail, (0, 1)), images[1].mean((0, 1)), atol=5)
+    *_, thumbnail = (Image.open(io.BytesIO(content)) for kind, content in page.images if kind == "jpeg")
+    np.testing.assert_allclose(np.mean(thumbnail, (0, 1)), unseen[1].mean((0, 1)), atol=5)
 
     written = (tmp_path / "report.html").read_bytes()
     (tmp_path / "report.html").unlink()

@@ -49,6 +49,15 @@ def test_a_method_of_two_stages_resumes_without_code_of_its_own(after, tmp_path,
     assert [record["stage"] for record in resumed.history] == [0, 0, 1, 1]
 
 
+@pytest.mark.parametrize("optimiser", ["adamw", "nadam", "rmsprop", "adafactor", "adagrad", "asgd"])
+@pytest.mark.usefixtures("shallow")
+def test_any_optimiser_resumes_exactly(optimiser, tmp_path):
+    with interrupted(after=1):
+        tailwise.train(DATA, tmp_path / "model", optimiser=optimiser, **QUICK)
+    resumed = tailwise.train(DATA, tmp_path / "model", resume=True, optimiser=optimiser, **QUICK)
+    assert_same_model(resumed, tailwise.train(DATA, optimiser=optimiser, **QUICK))
+
+
 def test_evaluating_does_not_change_the_weights_and_the_seed_does():
     often, never, other = (
         tailwise.train(DATA, test=DATA, **RICH | change) for change in ({}, {"evaluate_every": 0}, {"seed": 1})

@@ -13,7 +13,8 @@ import pytest
 import torch
 
 import tailwise
-from tailwise import TailwiseError, files, report
+from tailwise import TailwiseError, report
+from tailwise.common import files
 from tailwise.engine import hardware
 from tailwise.engine.checkpoint import Checkpoint
 from tailwise.settings import Runtime
@@ -80,7 +81,7 @@ def test_a_checkpoint_with_changed_bytes_is_refused_and_the_advice_works(harm, t
 
 
 def test_a_resumed_run_keeps_the_preprocessing_that_it_began_with(frozen, tmp_path):
-    with interrupted(after=12):
+    with interrupted(after=2):
         tailwise.train(DATA, tmp_path / "m", no_crop=False, **frozen)
     assert tailwise.train(DATA, tmp_path / "m", resume=True, **frozen).settings["no_crop"] is False
 
@@ -94,7 +95,7 @@ def test_a_damaged_record_is_named_and_the_model_still_works(name, saved, tmp_pa
 
 
 def test_a_killed_writers_leftovers_go_and_a_living_ones_stay(tmp_path):
-    code = "import os, pathlib; from tailwise import files\nwith files.atomic(pathlib.Path('a')): os._exit(9)"
+    code = "import os, pathlib; from tailwise.common import files\nwith files.atomic(pathlib.Path('a')): os._exit(9)"
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path)
     assert list(tmp_path.glob("*.partial"))
     with files.atomic(tmp_path / "b", b"slow"):
@@ -154,7 +155,7 @@ def test_the_report_owns_up_to_its_own_faults(saved, tmp_path, monkeypatch):
 
 
 def test_an_export_that_cannot_fit_is_refused_before_it_starts(saved, tmp_path, monkeypatch):
-    monkeypatch.setattr("tailwise.api.export.MAX_BYTES", 10**6)
+    monkeypatch.setattr("tailwise.store.export.MAX_BYTES", 10**6)
     monkeypatch.setattr("torch.onnx.export", None)
     with pytest.raises(TailwiseError, match="one ONNX file holds at most"):
         tailwise.load(saved).export(tmp_path / "m.onnx")

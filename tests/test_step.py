@@ -1,6 +1,7 @@
 """What a GPU needs of a step, shown without one: meta tensors have no values to read and no CPU to mix with."""
 
 import copy
+import sys
 
 import numpy as np
 import pytest
@@ -33,7 +34,8 @@ class OneDevice(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("method", LEARNERS)
-def test_a_step_neither_waits_for_the_device_nor_mixes_devices(method, rng):
+def test_a_step_neither_waits_for_the_device_nor_mixes_devices(method, rng, monkeypatch):
+    monkeypatch.setattr(sys.modules["torch.optim.sgd"], "_device_dtype_check_for_fused", lambda parameter: None)
     kind = METHODS[method]
     options = {"mix": "remix" if kind.mixes else "none", "rebalance": "none" if kind.has_own_rule else "lws"}
     for stage in rebalanced(*later_phase(method, **options)):
@@ -45,14 +47,22 @@ def test_a_step_neither_waits_for_the_device_nor_mixes_devices(method, rng):
         assert all(value.grad is not None for value in step.parameters() if value.requires_grad)
 
 
-@pytest.mark.parametrize("momentum", [0, 0.9])
-def test_steps_are_those_of_pytorchs_optimiser(momentum, rng):
-    method, phase = later_phase("ce", momentum=momentum, weight_decay=0.1)
+@pytest.mark.parametrize(
+    ("settings", "kind", "options"),
+    [
+        ({"momentum": 0}, torch.optim.SGD, {}),
+        ({}, torch.optim.SGD, {"momentum": 0.9}),
+        ({"nesterov": True}, torch.optim.SGD, {"momentum": 0.9, "nesterov": True}),
+        ({"optimiser": "AdamW", "optimiser_options": {"eps": 0.1}}, torch.optim.AdamW, {"eps": 0.1}),
+    ],
+)
+def test_steps_are_those_of_pytorchs_optimiser(settings, kind, options, rng):
+    method, phase = later_phase("ce", weight_decay=0.1, **settings)
     stage, cpu = method.stage(phase), torch.device("cpu")
     step = Step(stage, Hardware(cpu))
-    step.learning_rate.fill_(0.01)
+    step.optimiser.set_rate(0.01)
     twin = copy.deepcopy(stage.network)
-    optimiser = torch.optim.SGD(twin.parameters(), lr=0.01, momentum=momentum, weight_decay=0.1)
+    optimiser = kind(twin.parameters(), lr=0.01, weight_decay=0.1, **options)
     for batch in batches(stage, Feed(stage.data, cpu), np.arange(44), None, 0, rng):
         step(batch)
         optimiser.zero_grad()

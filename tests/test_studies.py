@@ -10,25 +10,23 @@ import pytest
 from markdown_it import MarkdownIt
 
 import tailwise
-from tailwise import TailwiseError, report
-from tailwise.api import plan
-from tailwise.report.studies import plots
-from tailwise.report.studies.grid import Grid
-from tailwise.store.studies import StudyRecord
+from tailwise import TailwiseError
 from tailwise.studies import definition, estimate, runs
+from tailwise.studies.records import StudyRecord
+from tailwise.studies.results import page, plots
+from tailwise.studies.results.grid import Grid
+from tailwise.training import plan
 from tests.helpers import ON_CPU, QUICK, assert_same_model, colours, contents, examples, interrupted
 from tests.on_ranks import Small
 
 SETTINGS = "[settings]\n" + "".join(f"{name} = {json.dumps(value)}\n" for name, value in QUICK.items())
 TWO = '[rows]\nplain = { method = "ce" }\nbalanced = { method = "balanced-softmax", versus = "plain" }\n'
-WRITE = report.write
 
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    """A tiny network, and no page for each run."""
-    monkeypatch.setattr("tailwise.networks.encoders.ResNet32", Small)
-    monkeypatch.setattr(report, "write", lambda folder: "runs" in folder.parts[-2:-1] or WRITE(folder))
+    """A tiny network."""
+    monkeypatch.setattr("tailwise.networks.body.ResNet32", Small)
 
 
 @pytest.fixture
@@ -203,7 +201,7 @@ def test_a_folder_of_other_things_and_a_damaged_or_newer_record_are_refused(stud
     for text, message in [("{", "damaged"), ('{"title": 1}', "damaged"), ('{"format": 2}', "Upgrade")]:
         record.write_text(text)
         with pytest.raises(TailwiseError, match=message):
-            WRITE(record.parent)
+            page.write(record.parent)
 
 
 def test_the_study_in_the_docs_runs_from_the_command_line(cli, photos, frozen, tmp_path):
@@ -244,7 +242,9 @@ def test_every_shipped_study_runs_to_its_tables_and_plots(tmp_path):
             tiny |= {"tasks": 2, "base": 0, "classes": 6, "backbone": "resnet32-conv", "imbalance": 10}
         if name.startswith("search"):
             tiny |= {"reserve": 2, "classes": 6}
-        with mock.patch("tailwise.report.folders", lambda root, name=name: [root / name]):  # draw each only once
+        with mock.patch(
+            "tailwise.studies.records.folders", lambda root, name=name: [root / name]
+        ):  # draw each only once
             outcome = tailwise.study(name, data, tmp_path / "out", test=test, **tiny)
         assert {path.stem for path in outcome["folder"].glob("*.svg")} == set(grid.plots), name
         shown = {(result["row"], result["column"]) for result in outcome["results"] if result["seeds"]}

@@ -1,4 +1,4 @@
-"""The kernels behind some of our published runs, against PyTorch's own ResNet-32 in float64."""
+"""The float32 kernels, against PyTorch's own ResNet-32 in float64."""
 
 import copy
 import shutil
@@ -7,10 +7,19 @@ import sys
 import pytest
 import torch
 
-from benchmarks import winograd
+from tailwise.networks import kernels
 from tailwise.networks.backbones.resnet32 import ResNet32
+from tailwise.networks.kernels import winograd
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("g++"), reason="needs g++ on Linux")
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux" or not shutil.which("g++") or not torch.cpu.get_capabilities().get("avx2"),
+    reason="needs AVX2, and g++ on Linux",
+)
+
+
+def on_kernels(function, images, name="winograd"):
+    with kernels.using(name):
+        return function(images)
 
 
 def pair(conv_shortcuts, count):
@@ -28,28 +37,45 @@ def worst(ours, theirs):
     )
 
 
-@pytest.mark.parametrize("conv_shortcuts", [False, True])
-@pytest.mark.parametrize("count", [1, 19])
-def test_features_statistics_and_gradients_are_pytorchs(monkeypatch, conv_shortcuts, count):
+@pytest.fixture
+def borrowed(monkeypatch):
     """Rounding switches a ReLU here and there, which moves a gradient by per cents. So the reference borrows ours."""
-    network, reference, images = pair(conv_shortcuts, count)
-    passed, call = [], winograd.chain._call
+    passed, call = [], winograd._call
 
     def noting(name, like, *tensors):
-        if name == "forward":
+        if name.startswith("forward"):
             call(name, like, *tensors[:3], z := torch.empty_like(like), None, None, None)
             passed.append(z > 0)
         call(name, like, *tensors)
 
-    def borrowed(maps):
+    def relu(maps):
         mask = passed.pop(0)
         assert (mask != (maps > 0)).double().mean() < 1e-3
         return maps * mask
 
-    monkeypatch.setattr(winograd.chain, "_call", noting)
-    monkeypatch.setattr(torch.Tensor, "relu_", borrowed)
+    monkeypatch.setattr(winograd, "_call", noting)
+    monkeypatch.setattr(torch.Tensor, "relu_", relu)
+    return relu
+
+
+def test_maps_before_each_relu_and_their_gradients_are_pytorchs(borrowed):
+    """As PODNet and LUCIR need them."""
+    network, reference, images = pair(True, 7)
+    network.end = reference.end = torch.nn.Identity()
+    ours, theirs = on_kernels(network.maps, images), reference.maps(images.double())
+    upstream = [torch.randn_like(maps) for maps in ours]
+    torch.autograd.backward(ours, upstream)
+    torch.autograd.backward(theirs, [maps.double() for maps in upstream])
+    assert worst((maps.detach() for maps in ours), (maps.detach() for maps in theirs)) < 1e-4
+    assert worst((p.grad for p in network.parameters()), (p.grad for p in reference.parameters())) < 1e-4
+
+
+@pytest.mark.parametrize("conv_shortcuts", [False, True])
+@pytest.mark.parametrize("count", [1, 19])
+def test_features_statistics_and_gradients_are_pytorchs(borrowed, monkeypatch, conv_shortcuts, count):
+    network, reference, images = pair(conv_shortcuts, count)
     monkeypatch.setattr(reference.end, "forward", borrowed)
-    ours, theirs, upstream = winograd.forward(network, images), reference(images.double()), torch.randn(count, 64)
+    ours, theirs, upstream = on_kernels(network, images), reference(images.double()), torch.randn(count, 64)
     ours.backward(upstream)
     theirs.backward(upstream.double())
     assert worst([ours.detach(), *network.buffers()], [theirs.detach(), *reference.buffers()]) < 1e-4
@@ -60,16 +86,16 @@ def test_features_statistics_and_gradients_are_pytorchs(monkeypatch, conv_shortc
 @torch.no_grad()
 def test_evaluation_is_pytorchs(monkeypatch, conv_shortcuts):
     network, reference, images = pair(conv_shortcuts, 5)
-    monkeypatch.delattr(winograd, "_usual")
-    winograd.forward(network, images), reference(images.double())  # these move the running statistics
-    assert worst(winograd.forward(network.eval(), images), reference.eval()(images.double())) < 1e-4
+    monkeypatch.setattr(network.stages, "forward", None)  # so that PyTorch's cannot stand in
+    on_kernels(network, images), reference(images.double())  # these move the running statistics
+    assert worst(on_kernels(network.eval(), images), reference.eval()(images.double())) < 1e-4
 
 
 def test_a_frozen_teacher_uses_the_kernels_while_gradients_are_on(monkeypatch):
     network, reference, images = pair(True, 5)
-    monkeypatch.delattr(winograd, "_usual")
+    monkeypatch.setattr(network.stages, "forward", None)  # so that PyTorch's cannot stand in
     network, reference = (one.eval().requires_grad_(False) for one in (network, reference))
-    assert worst(winograd.forward(network, images), reference(images.double())) < 1e-4
+    assert worst(on_kernels(network, images), reference(images.double())) < 1e-4
 
 
 @pytest.mark.parametrize(
@@ -78,10 +104,9 @@ def test_a_frozen_teacher_uses_the_kernels_while_gradients_are_on(monkeypatch):
         (16, lambda network: None),
         (32, lambda network: network.eval()),
         (32, lambda network: network.stem.eval()),
-        (32, lambda network: setattr(network, "end", torch.nn.Identity())),
     ],
 )
 def test_pytorch_does_what_the_kernels_cannot(size, change):
     network, images = ResNet32(False), torch.randn(2, 3, size, size)
     change(network)
-    assert torch.equal(winograd.forward(network, images), network(images))
+    assert torch.equal(on_kernels(network, images), network(images))

@@ -4,17 +4,38 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tailwise._version import __version__
-from tailwise.errors import TailwiseError
+from tailwise.common.errors import TailwiseError
 
 if TYPE_CHECKING:
-    from tailwise.api import Model, Prediction, inspect, load, stream, train
+    from tailwise.audit.inspection import inspect
+    from tailwise.data.cache import cache
+    from tailwise.evaluation.predictions import Prediction
+    from tailwise.model import Model, load, train
     from tailwise.studies.runner import study
+    from tailwise.training.streams import stream
 
-__all__ = ["Model", "Prediction", "TailwiseError", "__version__", "inspect", "load", "stream", "study", "train"]
+__all__ = [
+    "Model",
+    "Prediction",
+    "TailwiseError",
+    "__version__",
+    "cache",
+    "inspect",
+    "load",
+    "stream",
+    "study",
+    "train",
+]
+_MODULES = {
+    "cache": "data.cache",
+    "inspect": "audit.inspection",
+    "stream": "training.streams",
+    "study": "studies.runner",
+}
 
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use: importing PyTorch takes seconds, and `tailwise --help` must not wait for it.
     if name in __all__:
-        return getattr(import_module("tailwise.studies.runner" if name == "study" else "tailwise.api"), name)
+        return getattr(import_module(f"tailwise.{_MODULES.get(name, 'model')}"), name)
     raise AttributeError(f"module 'tailwise' has no attribute {name!r}")

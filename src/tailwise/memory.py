@@ -6,9 +6,9 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from tailwise.data.imageset import ImageSet
-from tailwise.errors import TailwiseError
-from tailwise.settings import Settings
+from tailwise.common.errors import TailwiseError
+from tailwise.data.examples import Examples
+from tailwise.settings import Remembering
 
 __all__ = ["herd"]
 
@@ -29,7 +29,7 @@ def herd(features: Tensor, count: int) -> list[int]:
     return picks
 
 
-def quota(settings: Settings, classes: int) -> int:
+def quota(settings: Remembering, classes: int) -> int:
     """Exemplars per class. Slots that small classes leave unused are not handed on."""
     if settings.memory_budget is None:
         return settings.memory
@@ -41,8 +41,8 @@ def quota(settings: Settings, classes: int) -> int:
 
 
 def select(
-    data: ImageSet, per_class: int, embed: Callable[[ImageSet], Tensor] | None, rng: np.random.Generator
-) -> ImageSet:
+    data: Examples, per_class: int, embed: Callable[[Examples], Tensor] | None, rng: np.random.Generator
+) -> Examples:
     """At most `per_class` images of each class: herded on the features from `embed`, or else at random."""
     kept = []
     for rows in data.rows_by_class():
@@ -52,4 +52,4 @@ def select(
             kept.append(rng.choice(rows, per_class, replace=False))
         else:
             kept.append(rows[herd(embed(data.select(rows)), per_class)])
-    return data.select(np.concatenate(kept)).copy()
+    return data.select(np.concatenate(kept))

@@ -13,7 +13,7 @@ import torch
 
 import tailwise
 from tailwise.engine.checkpoint import Checkpoint
-from tailwise.store.folder import FORMAT
+from tailwise.store.manifest import FORMAT
 from tests.helpers import ON_CPU, QUICK, colours, interrupted, write_backbones
 
 DATA, NEW, TEST = colours({"red": 6, "green": 3}), colours({"blue": 3}), colours({"red": 1, "blue": 1}, seed=1)

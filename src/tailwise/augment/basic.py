@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tailwise.augment.resample import BILINEAR, Window, resize
-from tailwise.transfer import send
+from tailwise.common.transfer import send
 
 
 def random_crop(images: Tensor, padding: int, rng: np.random.Generator) -> Tensor:

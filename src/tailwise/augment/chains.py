@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from torch import Tensor
 
-from tailwise.transfer import send
+from tailwise.common.transfer import send
 
 SKIP = -1
 

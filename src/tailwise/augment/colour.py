@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailwise.transfer import send
+from tailwise.common.transfer import send
 
 
 def _per_image(values: np.ndarray, images: Tensor, dtype: torch.dtype) -> Tensor:

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from tailwise.augment.resample import LANCZOS, Window, resize
-from tailwise.transfer import send
+from tailwise.common.transfer import send
 
 
 def flip(images: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tailwise.augment import colour, filters, geometry
 from tailwise.augment.chains import SKIP, apply_drawn
-from tailwise.errors import TailwiseError, choose
+from tailwise.common.errors import TailwiseError, choose
 
 FULL_STRENGTH = 30
 

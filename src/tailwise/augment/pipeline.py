@@ -8,13 +8,11 @@ from tailwise.augment.basic import cutout, random_crop, random_mirror, random_re
 from tailwise.augment.jitter import colour_jitter
 from tailwise.augment.operations import OPERATIONS, operations_without, random_operations
 from tailwise.augment.policies import apply_policy
-from tailwise.settings import Settings
+from tailwise.settings import Augmenting
 
 
-def augment(images: Tensor, strengths: ArrayLike, settings: Settings, rng: np.random.Generator) -> Tensor:
+def augment(images: Tensor, strengths: ArrayLike, settings: Augmenting, rng: np.random.Generator) -> Tensor:
     """Crop, mirror, jitter, a policy or the curriculum, Cutout. The network normalises, so holes are black."""
-    if settings.frozen:  # these are features
-        return images
     side = min(images.shape[2:])
     crop, padding = "none" if settings.no_crop else settings.crop, round(settings.crop_padding * side)
     if crop == "pad":

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailwise.transfer import send
+from tailwise.common.transfer import send
 
 
 class Filter(NamedTuple):

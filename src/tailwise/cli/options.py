@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from tailwise.errors import TailwiseError
-from tailwise.progress import log
-from tailwise.toml import as_key
+from tailwise.common.errors import TailwiseError
+from tailwise.common.progress import log
+from tailwise.common.toml import as_key
 
 _DATA = "A folder of images, a table (CSV, Excel, JSON, Parquet, 'path label' lines), cifar10, cifar100 or food101."
 Data = Annotated[str, Argument(metavar="DATA", help=_DATA)]
@@ -27,6 +27,11 @@ Prior = Annotated[
         help="uniform gives rare classes an equal chance; training is best for plain accuracy. Default: as trained."
     ),
 ]
+AlwaysAnswer = Annotated[bool, Option("--always-answer", help="Give a class even to an image unlike any learnt.")]
+Images = Annotated[list[Path], Argument(metavar="IMAGES|TABLE...", help="Image files, folders of them, or tables.")]
+CsvFile = Annotated[Path | None, Option(metavar="FILE.csv", help="Write here, not to standard output.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file.")]
+ImageFolder = Annotated[Path | None, Option("--images", metavar="FOLDER", help="Where a table's images are.")]
 
 Flags = dict[str, tuple[Any, Any]]
 Command = Callable[..., None]
@@ -42,6 +47,7 @@ READING: Flags = {
     "images": (Path, Option(metavar="FOLDER", help="Where the table's images are, if not beside or below it.")),
     "ignore_labels": (list[str], Option("--ignore-label", metavar="LABEL", help="Leave it out. May be repeated.")),
 }
+PathColumn = Annotated[list[str] | None, READING["path_column"][1]]
 TEST: Flags = {"test": (str, Option(metavar="DATA", help="Test images, in place of DATA's test split."))}
 STRICT: Flags = {"strict": (bool, Option("--strict", help="Refuse unreadable images instead of skipping them."))}
 # Unless given, each is left to the recipe.
@@ -63,8 +69,14 @@ TRAINING: Flags = {
     "no_crop": (bool, Option("--no-crop/--crop", help="Keep the whole image (default if pretrained), or its centre.")),
     "imbalance": (float, Option(metavar="RATIO", help="Cut a long tail from the training images.")),
     "classes": (int, Option(metavar="N", help="Keep a fixed random subset of the classes.")),
-    "validation": (float, Option(metavar="FRACTION", help="Hold out this much of each class, and score it.")),
+    "validation": (
+        float,
+        Option(
+            metavar="FRACTION", help="The share to hold out and score. frozen cross-validates instead; 0 turns it off."
+        ),
+    ),
     "group_column": (str, Option(metavar="COLUMN", help="Hold out whole groups, such as cameras or patients.")),
+    "keep_copies": (bool, Option("--keep-copies", help="Learn and score every image, even copies and known ones.")),
     "memory": (int, Option(metavar="PER_CLASS", help="Training images that the model keeps, for extending.")),
     "memory_budget": (int, Option(metavar="TOTAL", help="The same, as a total over all classes.")),
     **READING,

@@ -1,46 +1,67 @@
-"""Predictions as CSV that is safe to open in a spreadsheet."""
+"""Rows as CSV that is safe to open in a spreadsheet, or to show in a terminal."""
 
-import codecs
 import csv
+import io
 import sys
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, TextIO
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from tailwise.errors import TailwiseError
-from tailwise.escaping import for_spreadsheet, for_terminal
-from tailwise.progress import log
+from tailwise.common import files
+from tailwise.common.errors import TailwiseError
+from tailwise.common.escaping import for_spreadsheet, for_terminal
+from tailwise.common.progress import log
 
 if TYPE_CHECKING:
-    from tailwise.api import Prediction
+    from tailwise.evaluation.predictions import Prediction
+
+Row = Sequence[str | float | None]
 
 
-class _Lines:
-    """Ends rows with a line feed. Told to do that itself, `csv` would leave a carriage return in a cell unquoted."""
+def check(out: Path | None, inputs: Sequence[Path], *, overwrite: bool) -> None:
+    """Refuse, before the work starts, a file that must not or cannot be written."""
+    if out is None:
+        return
+    if out.is_file() and any(path.exists() and path.samefile(out) for path in inputs):
+        raise TailwiseError(f"{out} is one of the inputs. Choose another file.")
+    if out.is_file() and out.suffix.lower() != ".csv":
+        raise TailwiseError(f"{out} exists and is not a CSV file, so it is not replaced.")
+    files.check_free(out, overwrite=overwrite)
+    files.check_writable(next(above for above in out.absolute().parents if above.exists()))
 
-    def __init__(self, file: TextIO | codecs.StreamWriter) -> None:
-        self._file = file
 
-    def write(self, row: str) -> None:
-        row = row.removesuffix("\r\n")
-        if self._file is sys.stdout:  # which may reach a terminal, through a pipe too
-            row = for_terminal(row, keep="" if sys.stdout.isatty() else "\t\r\n")
-        self._file.write(row + "\n")
+def write(rows: Iterable[Row], out: Path | None) -> None:
+    if out is None:  # which may reach a terminal, through a pipe too
+        for row in rows:
+            print(for_terminal(_line(row), keep="" if sys.stdout.isatty() else "\t\r\n"))
+        return
+    with files.atomic(out) as file:
+        for row in rows:
+            file.write(f"{_line(row)}\n".encode())
+    log.info(f"Written to {out}.")
 
 
-def write(predictions: Iterable["Prediction"], file: TextIO | codecs.StreamWriter, top_k: int) -> None:
-    """Write one row per image. It is an error if none of them can be read."""
-    writer = csv.writer(_Lines(file))
+def _line(row: Row) -> str:
+    """`csv` quotes a carriage return only if its own lines end in one, so that ending is cut off afterwards."""
+    cells = (f"{cell:.6f}" if isinstance(cell, float | int) else for_spreadsheet(cell) for cell in row)
+    csv.writer(line := io.StringIO()).writerow(cells)
+    return line.getvalue().removesuffix("\r\n")
+
+
+def of_predictions(predictions: Iterable["Prediction"], top_k: int) -> Iterator[Row]:
+    """A header, and one row per image. It is an error if none of them can be read."""
     header = ["path", "label", "confidence", "error"]
     header += [f"{column}_{rank}" for rank in range(2, top_k + 1) for column in ("label", "confidence")]
-    count = failed = 0
+    count = failed = unknown = 0
     for count, prediction in enumerate(predictions, 1):
         if count == 1:
-            writer.writerow(header)
-        top = [cell for label, confidence in prediction.top for cell in (for_spreadsheet(label), f"{confidence:.6f}")]
-        top = [for_spreadsheet(prediction.label), *top[1:]] if top else [""] * (2 * top_k)
-        writer.writerow([for_spreadsheet(prediction.path), *top[:2], for_spreadsheet(prediction.error), *top[2:]])
-        failed += prediction.error is not None
+            yield header
+        others = [cell for pair in prediction.top[1:] for cell in pair] or [""] * (2 * top_k - 2)
+        yield [prediction.path, prediction.label, prediction.confidence, prediction.error, *others]
+        failed, unknown = failed + (prediction.error is not None), unknown + prediction.unknown
     if failed == count:
         raise TailwiseError(f"No image could be read. The last was {prediction.path}: {prediction.error}.")
     if failed:
         log.warning(f"{failed:,} of {count:,} images could not be read; the column 'error' says why.")
+    if unknown:
+        log.info(f"{unknown:,} of {count:,} images are unknown: unlike all that was learnt, or too doubtful.")

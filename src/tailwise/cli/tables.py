@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,14 +12,16 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from tailwise.errors import some
-from tailwise.escaping import for_terminal
-from tailwise.progress import is_silent
+from tailwise.common.errors import some
+from tailwise.common.escaping import for_terminal
+from tailwise.common.progress import is_silent, log
 
 if TYPE_CHECKING:
-    from tailwise.api.demo import Tour
+    from tailwise.audit.review import Doubt
+    from tailwise.cli.tour import Tour
 
 _GROUPS = {"many": "over 100 training images", "medium": "20 to 100", "few": "under 20"}
+_HEADLINES = ("accuracy", "balanced_accuracy")
 _WEAKEST = 10
 
 
@@ -44,10 +47,11 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) 
 
 
 def scores(title: str, about: Mapping[str, Any]) -> None:
-    rows = [(name.replace("_", " "), about[name]) for name in ("accuracy", "balanced_accuracy")]
+    rows = [(name.replace("_", " "), about[name]) for name in _HEADLINES]
     rows.append(("macro F1", about["macro_f1"]))
     rows += [(f"{group} ({meaning})", about["groups"][group]) for group, meaning in _GROUPS.items()]
-    _table([title, ""], rows)
+    ranges = [" to ".join(map(_percent, about.get("intervals", {}).get(name, ()))) for name in _HEADLINES]
+    _table([title, "", "95% interval"], [(*row, text) for row, text in zip_longest(rows, ranges, fillvalue="")])
     scored = [(name, row) for name, row in about["classes"].items() if row["support"]]
     weakest = sorted(scored, key=lambda entry: entry[1]["recall"])[:_WEAKEST]
     _table(
@@ -62,23 +66,56 @@ def scores(title: str, about: Mapping[str, Any]) -> None:
     )
     if unscored := [name for name, row in about["classes"].items() if not row["support"]]:
         _say(f"Classes with no image to score: {some(unscored, 10)}.")
+    if about.get("turned_away"):
+        _say(f"predict would answer 'unknown' for {about['turned_away']:.1%} of these images.")
+    if about.get("scored_learnt_images"):
+        _say("The model has learnt all of these images, so the scores say nothing of new ones.")
+    elif about.get("already_learnt"):
+        _say(f"Left out, because the model has learnt them: {about['already_learnt']:,} images.")
 
 
-def run(metrics: Mapping[str, Any]) -> None:
-    split = next((split for split in ("test", "validation") if split in metrics), None)
+def run(metrics: Mapping[str, Any], first: str = "test") -> None:
+    split = next((split for split in (first, "validation") if split in metrics), None)
     if split is None:
         _say("Nothing was scored. To see how good a model is, pass --test or --validation.")
         return
     scores(f"{split.capitalize()} scores, last epoch", metrics[split])
-    if "refit" in metrics:
+    if split == "test" and "validation" in metrics:
+        _say(f"Validation forecast a balanced accuracy of {metrics['validation']['balanced_accuracy']:.1%}.")
+    elif "refit" in metrics:
         _say(metrics["refit"]["note"])
     if not metrics["settings"]["frozen"] and (best := metrics.get("best_test_epoch")):
         _say(f"Best test epoch, as the papers report (optimistic): {best['accuracy']:.1%} in epoch {best['epoch']}.")
     if change := metrics.get("extension"):
         rows = [(f"{age} classes", change["before"][age], change["after"][age]) for age in ("old", "new")]
         _table(["Accuracy", "before", "after"], rows)
-        if change["after"]["old"] is None:
+        if change.get("old_scored_on") == "exemplars":
+            _say("The old classes are scored on exemplars that it has learnt, so it may have forgotten more.")
+        if change.get("old_scored_on") in (None, "exemplars"):
             _say("To see what the model has forgotten, pass --test with images of the old classes.")
+    if points := metrics.get("operating_points"):
+        _table(
+            ["Operating point", "wanted recall", "recall before", "after", "precision before", "after"],
+            [
+                (
+                    name,
+                    point["target"],
+                    *(point[when][key] for key in ("recall", "precision") for when in ("before", "after")),
+                )
+                for name, point in points.items()
+            ],
+        )
+
+
+def review(doubts: Sequence["Doubt"]) -> None:
+    counts = Counter(doubt.reason for doubt in doubts)
+    log.info(f"To look at: {', '.join(f'{count:,} × {reason}' for reason, count in counts.items()) or 'nothing'}.")
+
+
+def cache(about: Mapping[str, Any]) -> None:
+    sizes = {**about["bytes"], "all": sum(about["bytes"].values())}
+    _say(f"The cache is in {about['folder']}.")
+    _table(["Kind", "MB"], [(kind, f"{size / 1e6:,.1f}") for kind, size in sizes.items()])
 
 
 def stream(metrics: Mapping[str, Any]) -> None:
@@ -115,10 +152,10 @@ def inspection(findings: Mapping[str, Any]) -> None:
         "Unreadable files": [f"{file['path']}: {file['error']}" for file in findings["unreadable"]],
         "Images without a label": findings["unlisted"],
     }
-    for where in ("across", "within"):
-        lists[f"Duplicates {where} splits"] = [
+    for key in ("duplicates_across_splits", "duplicates_within_splits", "conflicting_labels"):
+        lists[key.replace("_", " ").capitalize()] = [
             " = ".join(f"{copy['path']} ({copy['split']}, {copy['label']})" for copy in group[:3])
-            for group in findings[f"duplicates_{where}_splits"]
+            for group in findings[key]
         ]
     for title, lines in lists.items():
         _say(f"{title}: {len(lines):,}")

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from tailwise.common.errors import TailwiseError
 from tailwise.data.listing import Labelled
-from tailwise.errors import TailwiseError
 
 Data = TypeVar("Data", bound=Labelled)
 

@@ -7,65 +7,86 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import IO, NamedTuple
 
 import numpy as np
 
-from tailwise import files, progress
+from tailwise.common import files, progress
+from tailwise.common.errors import TailwiseError
+from tailwise.common.progress import log
+from tailwise.data import fingerprints
+from tailwise.data.catalogue import Catalogue
 from tailwise.data.depth import Unreadable
-from tailwise.data.imageset import ImageSet
+from tailwise.data.examples import Examples, ImageSet
+from tailwise.data.fingerprints import FINGERPRINT
 from tailwise.data.listing import Item, Listing
-from tailwise.data.pictures import to_pixels
-from tailwise.errors import TailwiseError
-from tailwise.progress import log
+from tailwise.data.pictures import squared, to_picture
 from tailwise.settings import Framing
 
 IN_MEMORY_BYTES = 2**30
-CACHE_VERSION = 2  # raise it when `to_pixels` changes its results
+CACHE_VERSION = 3  # raise it when `to_pixels` changes its results
 _BLOCK_PIXELS = 2**22
+_Cached = tuple[np.ndarray, np.ndarray, dict[int, str]]
 
 
 class Block(NamedTuple):
     names: list[str]
     pixels: np.ndarray  # black where the image was unreadable
     errors: list[str | None]
+    fingerprints: np.ndarray
 
 
-def blocks(items: Iterable[Item], framing: Framing) -> Iterator[Block]:
+class Loaded(NamedTuple):
+    """The readable images of a listing. A row's slot is its position in `listing`, which can fetch it again."""
+
+    catalogue: Catalogue
+    listing: Listing
+
+    @classmethod
+    def of(cls, listing: Listing, examples: Examples, marks: np.ndarray) -> "Loaded":
+        """`marks` are the fingerprints of `examples`, whose rows are their positions in `listing`."""
+        rows = listing.rows[examples.rows]
+        groups = [""] * len(rows) if listing.groups is None else listing.groups[rows].tolist()
+        return cls(Catalogue.of(examples, marks, listing.source.names(rows), groups), listing)
+
+
+def blocks(items: Iterable[Item], framing: Framing, *, identify: bool = False) -> Iterator[Block]:
     """Decode on all cores, a block at a time, so that memory does not grow with the number of images."""
     noted: dict[str, object] = {}
+    black, blank = np.zeros((framing.image_size, framing.image_size, 3), dtype=np.uint8), np.zeros((), FINGERPRINT)
 
     def note(item: Item, remark: str) -> None:
         if noted.setdefault(remark, item) is item:
             log.warning(f"{item.name or 'An image'}: {remark}. Further images like it are not listed.")
 
-    def attempt(item: Item) -> tuple[np.ndarray, str | None]:
+    def attempt(item: Item) -> tuple[np.ndarray, str | None, np.ndarray]:
         try:
-            return to_pixels(item.content, framing, partial(note, item)), None
+            picture = to_picture(item.content, framing, partial(note, item))
         except Unreadable as error:
-            return np.zeros((framing.image_size, framing.image_size, 3), dtype=np.uint8), str(error)
+            return black, str(error), blank
+        pixels = squared(picture, framing)
+        return pixels, None, fingerprints.take(item.content, picture, pixels) if identify else blank
 
     items, count = iter(items), min(256, max(8, _BLOCK_PIXELS // framing.image_size**2))
     with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
         while block := list(islice(items, count)):
-            pixels, errors = zip(*pool.map(attempt, block), strict=True)
-            yield Block([item.name for item in block], np.stack(pixels), list(errors))
+            pixels, errors, marks = zip(*pool.map(attempt, block), strict=True)
+            yield Block([item.name for item in block], np.stack(pixels), list(errors), np.stack(marks))
 
 
-def decode(listing: Listing, framing: Framing, *, strict: bool = False) -> ImageSet:
+def decode(listing: Listing, framing: Framing, *, strict: bool = False) -> Loaded:
     """The listing's images, but for those that `readable` leaves out."""
     shape = (len(listing), framing.image_size, framing.image_size, 3)
     if np.prod(shape) <= IN_MEMORY_BYTES:
         buffer = bytearray()
-        failures = decode_into(buffer.extend, listing, framing)
+        marks, failures = decode_into(buffer.extend, listing, framing)
         pixels = np.frombuffer(buffer, dtype=np.uint8).reshape(shape)
     else:
-        pixels, failures = _cached(listing, shape, framing)
-    images = replace(ImageSet.of(pixels, listing.labels, listing.classes), origin=listing)
-    return images.select(readable(listing, failures, strict=strict))
+        pixels, marks, failures = _cached(listing, shape, framing)
+    kept = readable(listing, failures, strict=strict)
+    return Loaded.of(listing, ImageSet.of(pixels, listing.labels, listing.classes).select(kept), marks[kept])
 
 
 def readable(listing: Listing, failures: dict[int, str], *, strict: bool) -> np.ndarray:
@@ -84,22 +105,25 @@ def readable(listing: Listing, failures: dict[int, str], *, strict: bool) -> np.
     return np.delete(np.arange(len(listing)), list(failures))
 
 
-def decode_into(write: Callable[[bytes], object], listing: Listing, framing: Framing) -> dict[int, str]:
-    """Write the pixels in order, and return a message for each position that failed."""
-    failures, done = {}, 0
+def decode_into(
+    write: Callable[[bytes], object], listing: Listing, framing: Framing
+) -> tuple[np.ndarray, dict[int, str]]:
+    """Write the pixels in order, and return the fingerprints, and a message for each position that failed."""
+    failures, marks, done = {}, [], 0
     with progress.bar("Decoding images", len(listing)) as advance:
-        for block in blocks(listing.source.fetch(listing.rows), framing):
+        for block in blocks(listing.source.fetch(listing.rows), framing, identify=True):
+            marks.append(block.fingerprints)
             write(block.pixels.tobytes())
             for position, (name, error) in enumerate(zip(block.names, block.errors, strict=True), done):
                 if error is not None:
                     failures[position] = f"{name}: {error}"
             done += len(block.names)
             advance(len(block.names))
-    return failures
+    return np.concatenate(marks), failures
 
 
-def _cached(listing: Listing, shape: tuple[int, ...], framing: Framing) -> tuple[np.ndarray, dict[int, str]]:
-    """A cache file holds the pixels and then the failures as JSON, so that the two cannot part."""
+def _cached(listing: Listing, shape: tuple[int, ...], framing: Framing) -> _Cached:
+    """A cache file holds the pixels, the fingerprints and then the failures as JSON, so that they cannot part."""
     folder, length = files.cache_folder() / "decoded", int(np.prod(shape))
     folder.mkdir(parents=True, exist_ok=True)
 
@@ -109,12 +133,14 @@ def _cached(listing: Listing, shape: tuple[int, ...], framing: Framing) -> tuple
                 f"The decoded images need {length / 1e9:.1f} GB in {folder}. Free some space, or set "
                 "TAILWISE_CACHE to a folder on another disk."
             )
-        file.write(json.dumps(decode_into(file.write, listing, framing)).encode())
+        marks, failures = decode_into(file.write, listing, framing)
+        file.write(marks.tobytes() + json.dumps(failures).encode())
 
-    def mapped(file: IO[bytes]) -> tuple[np.ndarray, dict[int, str]]:
+    def mapped(file: IO[bytes]) -> _Cached:
         file.seek(length)
+        marks = np.frombuffer(file.read(shape[0] * FINGERPRINT.itemsize), FINGERPRINT)
         failures = {int(position): message for position, message in json.load(file).items()}
-        return np.memmap(file, dtype=np.uint8, mode="r", shape=shape), failures
+        return np.memmap(file, dtype=np.uint8, mode="r", shape=shape), marks, failures
 
     stamp = listing.source.stamp()
     if stamp is None:

@@ -1,26 +1,12 @@
-"""Telling images and data sets apart by their content, wherever they are kept."""
+"""Telling data sets apart by their content, wherever they are kept."""
 
 import hashlib
 import json
-from pathlib import Path
 
-from tailwise import files, progress
-from tailwise.data import ranges
-from tailwise.data.depth import Unreadable
-from tailwise.data.listing import Item, Listing
-from tailwise.data.pictures import to_pixels
+from tailwise.common import files, progress
+from tailwise.data import fingerprints, ranges
+from tailwise.data.listing import Listing
 from tailwise.settings import Framing
-
-
-def content_key(item: Item, framing: Framing) -> bytes | None:
-    try:
-        if isinstance(item.content, Path):
-            with item.content.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").digest()
-        is_file = isinstance(item.content, bytes)
-        return hashlib.sha256(item.content if is_file else to_pixels(item.content, framing).tobytes()).digest()
-    except (OSError, Unreadable):  # decoding will say why
-        return None
 
 
 def digest(listing: Listing) -> str:
@@ -41,7 +27,8 @@ def _of_images(listing: Listing) -> str:
         framing = ranges.fitted(framing, listing)
     with progress.bar("Reading images", len(listing)) as advance:
         for item in listing.source.fetch(listing.rows):
-            total.update(content_key(item, framing) or b"unreadable")
+            key = fingerprints.of_content(item.content, framing)
+            total.update(bytes.fromhex(key.decode()) if key else b"unreadable")
             advance(1)
     if stamp:
         files.write(path, total.digest())

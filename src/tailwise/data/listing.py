@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from tailwise.common.errors import TailwiseError
 from tailwise.data import names
 from tailwise.data.depth import Unreadable
-from tailwise.errors import TailwiseError
 
 MAX_CLASSES = 50_000
 
@@ -25,6 +25,9 @@ class Item(NamedTuple):
 class Source(Protocol):
     def fetch(self, rows: np.ndarray) -> Iterator[Item]:
         """The images at `rows`, which ascend."""
+
+    def names(self, rows: np.ndarray) -> list[str]:
+        """What a model's catalogue calls them. No name is an absolute path."""
 
     def stamp(self) -> str | None:
         """Text that changes whenever the images do, or None if there is no telling."""
@@ -43,9 +46,16 @@ def stamp_files(paths: Iterable[Path]) -> str:
 @dataclass(frozen=True)
 class Files:
     paths: Sequence[Path]
+    root: Path | None = None  # the data's folder
 
     def fetch(self, rows: np.ndarray) -> Iterator[Item]:
         return (Item(str(self.paths[row]), self.paths[row]) for row in rows)
+
+    def names(self, rows: np.ndarray) -> list[str]:
+        """Relative to the root. A file that lies elsewhere keeps only its own folder."""
+        root = self.root and self.root.absolute().parts
+        paths = (self.paths[row].absolute().parts for row in rows)
+        return ["/".join(path[len(root) :] if root and path[: len(root)] == root else path[1:][-2:]) for path in paths]
 
     def stamp(self) -> str:
         return stamp_files(self.paths)
@@ -63,6 +73,9 @@ class Indexed:
                 image = Unreadable(str(error))
             is_path = isinstance(image, str | os.PathLike)
             yield Item(str(image), Path(image).expanduser()) if is_path else Item(f"image {row}", image)
+
+    def names(self, rows: np.ndarray) -> list[str]:
+        return [f"image {row}" for row in rows]
 
     def stamp(self) -> None:
         return None
@@ -108,7 +121,7 @@ class Labelled:
 @dataclass(frozen=True)
 class Listing(Labelled):
     source: Source
-    groups: np.ndarray | None = None  # of each of the source's images, such as its camera or patient
+    groups: np.ndarray | None = None  # of each of the source's images, such as its camera or patient, or ""
 
     @classmethod
     def of(cls, source: Source, labels: Iterable[object], order: Iterable[str] | None = None) -> Self:

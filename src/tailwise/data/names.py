@@ -5,8 +5,8 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from tailwise.errors import TailwiseError
-from tailwise.progress import log
+from tailwise.common.errors import TailwiseError, some
+from tailwise.common.progress import log
 
 _APART = "To keep them apart, pass --exact-labels."
 _NO_CLASS = {
@@ -99,3 +99,10 @@ def respell(names: Sequence[str], known: Sequence[str]) -> list[str]:
             log.warning(f"Taking {name!r} to be the class {match[0]!r}. {_APART}")
         result.append(match[0])
     return result
+
+
+def warn_of(classes: Sequence[str], new: Sequence[str]) -> None:
+    if alike := look_alikes(classes, new):
+        log.warning(f"These names look alike, and are kept as separate classes: {some(alike)}.")
+    if odd := doubtful(new):
+        log.warning(f"Learning {some(odd)} as classes. If they are none, pass --ignore-label for each.")

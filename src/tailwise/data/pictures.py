@@ -12,9 +12,9 @@ import numpy as np
 import pillow_heif
 from PIL import Image, UnidentifiedImageError
 
+from tailwise.common.errors import TailwiseError
 from tailwise.data import depth
 from tailwise.data.depth import Deep, Note, Unreadable
-from tailwise.errors import TailwiseError
 from tailwise.settings import Framing
 
 MAX_PIXELS = 175_000_000
@@ -30,23 +30,28 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", module=r"PIL\.TiffImagePlugin")  # of odd tags, without the file's name
 
 
-def to_pixels(content: Any, framing: Framing, note: Note = lambda remark: None) -> np.ndarray:
+def to_pixels(content: Any, framing: Framing) -> np.ndarray:
     """An image upright, in RGB and square."""
+    return squared(to_picture(content, framing), framing)
+
+
+def to_picture(content: Any, framing: Framing, note: Note = lambda remark: None) -> Image.Image:
+    """The whole image, upright and in 8-bit RGB."""
     if not isinstance(content, Path | bytes | Image.Image | Unreadable):
-        return _square(_from_array(content, framing, note), framing)
+        return _opaque(_from_array(content, framing, note))
     with _opened(content) as image:
         if image.format in ("TIFF", "GIF", "PNG", "WEBP") and getattr(image, "is_animated", False):
             note("it has several pages, and only the first is used")
         if image is not content:
             image.draft(None, (2 * framing.image_size,) * 2)  # a JPEG can be decoded at a fraction of its size
         if framing.pixel_range == "full":
-            return _square(_high_bytes(depth.upright(image), framing, note), framing)
+            return _opaque(_high_bytes(depth.upright(image), framing, note))
         deep = _deep(image, content)
         if deep is None:
-            return _square(depth.upright(image), framing)
+            return _opaque(depth.upright(image))
         if framing.pixel_range == "auto" and deep.values.dtype == np.int32 and deep.values.max() > 255:
             deep = deep._replace(values=deep.values.clip(0, 65535).astype(np.uint16))  # as Pillow holds 16-bit PGM
-        return _square(depth.to_8_bits(deep, framing, note), framing)
+        return _opaque(depth.to_8_bits(deep, framing, note))
 
 
 def deep_values(content: Any) -> Deep | None:
@@ -98,15 +103,19 @@ def _high_bytes(image: Image.Image, framing: Framing, note: Note) -> Image.Image
     return depth.to_8_bits(Deep(np.asarray(image)), framing, note) if image.mode == "F" else image
 
 
-def _square(image: Image.Image, framing: Framing) -> np.ndarray:
+def _opaque(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def squared(image: Image.Image, framing: Framing) -> np.ndarray:
     (width, height), box = image.size, None
     if not framing.no_crop:
         side = min(width, height) * framing.crop_fraction
         box = (width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2
     resampling = Image.Resampling[framing.interpolation.upper()]
-    return np.asarray(image.convert("RGB").resize((framing.image_size,) * 2, resampling, box))
+    return np.asarray(image.resize((framing.image_size,) * 2, resampling, box))
 
 
 def _from_array(content: Any, framing: Framing, note: Note) -> Image.Image:

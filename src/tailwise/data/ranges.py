@@ -12,12 +12,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from PIL import Image
 
-from tailwise import files, progress
+from tailwise.common import files, progress
+from tailwise.common.errors import TailwiseError
+from tailwise.common.progress import log
 from tailwise.data.decode import CACHE_VERSION
 from tailwise.data.listing import Item, Listing
 from tailwise.data.pictures import deep_values
-from tailwise.errors import TailwiseError
-from tailwise.progress import log
 from tailwise.settings import Framing
 
 Framed = TypeVar("Framed", bound=Framing)

@@ -6,14 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailwise import ranks
 from tailwise.augment import mixing
 from tailwise.augment.curriculum import Curriculum
 from tailwise.augment.pipeline import augment
+from tailwise.common import ranks
+from tailwise.common.transfer import send
+from tailwise.data.examples import ImageSet
 from tailwise.engine.feed import Feed
 from tailwise.engine.samplers import one_of_each
 from tailwise.engine.stage import Batch, Stage
-from tailwise.transfer import send
 
 
 def dealt(order: np.ndarray, batch_size: int) -> np.ndarray:
@@ -33,7 +34,8 @@ def batches(
     def augmented(rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
         labels = data.labels[rows]
         strengths = 0 if curriculum is None else curriculum.strengths(labels, rng)
-        return augment(feed.take(rows), strengths, settings, rng), labels
+        values = feed.take(rows)
+        return augment(values, strengths, settings, rng) if isinstance(data, ImageSet) else values, labels
 
     def draw_balanced(count: int) -> tuple[Tensor, np.ndarray]:
         return augmented(one_of_each(data, rng.choice(np.flatnonzero(data.counts), count), rng))

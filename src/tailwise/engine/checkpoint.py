@@ -12,8 +12,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from tailwise import files, ranks
-from tailwise.errors import TailwiseError
+from tailwise.common import files, ranks
+from tailwise.common.errors import TailwiseError
 
 FORMAT = 2
 _FORMAT_1 = {"format", "run", "history"}  # its metadata, which has no checksum
@@ -30,6 +30,12 @@ def _checksum(about: Mapping[str, str], tensors: Mapping[str, Tensor]) -> str:
         digest.update(f"{name} {value.dtype} {value.shape}".encode())
         digest.update(value.reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
+
+
+def _renamed(name: str) -> str:
+    """Format 1 knew only SGD, and kept its momentum as `0/momentum.network-head-weight`."""
+    stage, found, parameter = name.partition("/momentum.")
+    return f"{stage}/momentum_buffer:{parameter.replace('-', '.')}" if found else name
 
 
 @dataclass
@@ -54,6 +60,7 @@ class Checkpoint:
             tensors = safetensors.torch.load(path.read_bytes())
             if about.keys() != _FORMAT_1 and about["checksum"] != _checksum(about, tensors):
                 raise ValueError
+            tensors = {_renamed(name): value for name, value in tensors.items()}
             return cls(path, json.loads(about["run"]), json.loads(about["history"]), tensors)
         except (safetensors.SafetensorError, KeyError, ValueError) as error:
             raise TailwiseError(

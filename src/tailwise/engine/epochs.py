@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tailwise import ranks
 from tailwise.augment.curriculum import Curriculum
 from tailwise.augment.pipeline import augment
+from tailwise.common import ranks
 from tailwise.engine.batches import batches, dealt
 from tailwise.engine.feed import Feed
 from tailwise.engine.hardware import Hardware
@@ -23,7 +23,9 @@ class Epochs:
         self.stage, self.hardware, self.curriculum = stage, hardware, curriculum
         self.feed = Feed(stage.data, hardware.device)
         self.step = Step(stage, hardware)
-        self._take_step = Graphed(self.step) if hardware.cuda_graphs else self.step
+        self._take_step = (
+            Graphed(self.step) if hardware.cuda_graphs and stage.settings.optimiser == "sgd" else self.step
+        )
 
     def probe(self, rng: np.random.Generator) -> None:
         if self.curriculum is None or self.stage.settings.curriculum == "fixed":
@@ -47,7 +49,7 @@ class Epochs:
         for module in self.stage.in_eval_mode:
             module.eval()
         self.step.objective.start_epoch(epoch)
-        self.step.learning_rate.fill_(learning_rate(self.stage.settings, epoch))
+        self.step.optimiser.set_rate(learning_rate(self.stage.settings, epoch))
         self.step.loss_sum.zero_()
         order = dealt(self.stage.sampler(self.stage.data, epoch, rng), self.stage.settings.batch_size)
         for batch in batches(self.stage, self.feed, order, self.curriculum, epoch, rng):

@@ -6,24 +6,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tailwise.data.imageset import ImageSet
-from tailwise.transfer import send
+from tailwise.common.transfer import send
+from tailwise.data.examples import Examples
 
 
 class Feed:
     """Keeps the set on a GPU if it takes under a quarter of the free memory, and otherwise sends chunks."""
 
-    def __init__(self, data: ImageSet, device: torch.device) -> None:
+    def __init__(self, data: Examples, device: torch.device) -> None:
         self.data, self.device = data, device
         on_cuda = device.type == "cuda"
         # Augmentation works in several times a chunk's size, and makes a fixed number of calls per chunk.
-        self._chunk_size = (2**26 if on_cuda else 2**22) // data.image_bytes
+        self._chunk_size = (2**26 if on_cuda else 2**22) // data.bytes_each
         self._resident = None
-        if on_cuda and len(data) * data.image_bytes < torch.cuda.mem_get_info(device)[0] // 4:
-            dtype = torch.from_numpy(data.pixels(slice(0))).dtype
-            self._resident = torch.empty((len(data), *data.image_shape), dtype=dtype, device=device)
+        if on_cuda and len(data) * data.bytes_each < torch.cuda.mem_get_info(device)[0] // 4:
+            dtype = torch.from_numpy(data.values(slice(0))).dtype
+            self._resident = torch.empty((len(data), *data.shape), dtype=dtype, device=device)
             for rows in self.chunks(np.arange(len(data))):
-                self._resident[send(rows, device)] = send(data.pixels(rows), device)
+                self._resident[send(rows, device)] = send(data.values(rows), device)
 
     def chunks(self, rows: np.ndarray, multiple: int = 1) -> Iterator[np.ndarray]:
         """`rows` in runs that fit the device, each but the last a multiple of `multiple` long."""
@@ -33,7 +33,7 @@ class Feed:
     def take(self, rows: np.ndarray) -> Tensor:
         """(N, 3, H, W) pixels, or (N, D) features."""
         if self._resident is None:
-            return send(self.data.pixels(rows), self.device).movedim(-1, 1)
+            return send(self.data.values(rows), self.device).movedim(-1, 1)
         return self._resident[send(rows, self.device)].movedim(-1, 1)
 
     def __iter__(self) -> Iterator[Tensor]:

@@ -1,20 +1,20 @@
 """Choosing a device and a precision, and getting the most from them."""
 
-import ctypes
-import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Self
 
 import torch
 from torch import nn
 
-from tailwise import ranks
-from tailwise.errors import TailwiseError
-from tailwise.progress import log
-from tailwise.settings import Runtime
+from tailwise.common import ranks
+from tailwise.common.errors import TailwiseError
+from tailwise.common.progress import log
+from tailwise.networks.kernels import PYTORCH, ready
+from tailwise.networks.kernels.build import Unavailable
+from tailwise.settings import OWN_BACKBONES, Architecture, Runtime
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Hardware:
     precision: str = "float32"
     compile: bool = False
     cuda_graphs: bool = False
+    kernels: str = PYTORCH
 
     @classmethod
     def choose(cls, runtime: Runtime) -> Self:
@@ -33,6 +34,24 @@ class Hardware:
         precision = "bf16" if has_bf16 and runtime.precision != "float32" else "float32"
         graphs = (runtime.cuda_graphs or runtime.compile) and device.type == "cuda" and ranks.count() == 1
         return cls(device, precision, runtime.compile, graphs)
+
+    def with_kernels(self, runtime: Runtime, architecture: Architecture) -> Self:
+        """With our own kernels, where they cover the network and this machine can build them."""
+        is_covered = architecture.backbone in OWN_BACKBONES and architecture.image_size == 32
+        if not (runtime.kernels and is_covered and self.device.type == "cpu") or self.compile:
+            return self
+        # Without AMX, ours in float32 are faster than PyTorch's in bf16.
+        for precision in dict.fromkeys([self.precision, "float32" if runtime.precision == "auto" else self.precision]):
+            try:
+                return replace(self, precision=precision, kernels=ready(precision))
+            except Unavailable as error:
+                reason = error
+        log.info(f"Training on PyTorch's kernels, at about half the speed, because {reason}.")
+        return self
+
+    def exact(self, runtime: Runtime) -> Self:
+        """For answers and embeddings, which must be the same on any machine: float32, unless bf16 was asked for."""
+        return type(self)(self.device, "bf16" if runtime.precision == "bf16" else "float32")
 
     def place(self, module: nn.Module) -> None:
         module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -61,8 +80,6 @@ class Hardware:
     def tuned(self) -> Iterator[None]:
         """Tune PyTorch for a long run, and hand the caller's random state back afterwards."""
         on_cuda = self.device.type == "cuda"
-        if self.device.type == "cpu":
-            _keep_freed_memory()
         benchmark = torch.backends.cudnn.benchmark
         torch.backends.cudnn.benchmark = True
         try:
@@ -76,6 +93,10 @@ class Hardware:
         finally:
             torch.backends.cudnn.benchmark = benchmark
 
+    def __str__(self) -> str:
+        kernels, count = f", {self.kernels} kernels" * (self.kernels != PYTORCH), ranks.count()
+        return f"{self.device}, {self.precision}{kernels}{f', {count} ranks' * (count > 1)}"
+
     def describe(self) -> dict[str, Any]:
         on_cuda = self.device.type == "cuda"
         return {
@@ -83,6 +104,7 @@ class Hardware:
             "name": torch.cuda.get_device_name(self.device) if on_cuda else torch.cpu.get_capabilities()["cpu_name"],
             "threads": torch.get_num_threads(),
             "precision": self.precision,
+            "kernels": self.kernels,
             "ranks": ranks.count(),
         }
 
@@ -121,12 +143,3 @@ def _has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc from returning each step's activations to the kernel, only to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 32 << 20)
-        libc.mallopt(trim_threshold, 1 << 30)

@@ -1,6 +1,7 @@
 """Running a network over many images without learning from them."""
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -9,8 +10,10 @@ from torch import Tensor
 from tailwise.engine.hardware import Hardware
 from tailwise.networks.classifier import Classifier
 
+Result = TypeVar("Result")  # a tensor, or a named tuple of them
 
-def in_batches(function: Callable[[Tensor], Tensor], chunks: Iterable[Tensor], hardware: Hardware) -> Iterator[Tensor]:
+
+def in_batches(function: Callable[[Tensor], Result], chunks: Iterable[Tensor], hardware: Hardware) -> Iterator[Result]:
     """`function` of all images in `chunks`, a batch at a time and without gradients."""
     on_cuda = hardware.device.type == "cuda"
     for chunk in chunks:
@@ -20,8 +23,8 @@ def in_batches(function: Callable[[Tensor], Tensor], chunks: Iterable[Tensor], h
             if on_cuda:  # cuDNN plans anew for every batch size, so give it few
                 images = torch.cat([images, images.new_zeros(-count % (size // 4), *images.shape[1:])])
             with torch.no_grad(), hardware.autocast():
-                result = function(images)[:count]
-            yield result
+                result: Any = function(images)
+            yield result._make(part[:count] for part in result) if hasattr(result, "_make") else result[:count]
 
 
 def scores(network: Classifier, chunks: Iterable[Tensor], hardware: Hardware) -> Iterator[Tensor]:

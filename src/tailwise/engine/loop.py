@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from tailwise import progress
 from tailwise.augment.curriculum import Curriculum
+from tailwise.common import progress
+from tailwise.common.errors import TailwiseError
+from tailwise.common.progress import log
 from tailwise.engine.checkpoint import Checkpoint
 from tailwise.engine.epochs import Epochs
 from tailwise.engine.hardware import Hardware
 from tailwise.engine.schedule import learning_rate
 from tailwise.engine.stage import Stage, Stages
-from tailwise.errors import TailwiseError
+from tailwise.networks import kernels
 from tailwise.networks.classifier import Classifier
-from tailwise.progress import log
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Loop:
         On a resume the method's code runs again from the top, and a finished stage is restored instead of
         trained. So the method rebuilds its own networks, and needs no code for resuming.
         """
-        with self.hardware.tuned():
+        with self.hardware.tuned(), kernels.using(self.hardware.kernels):
             number = 0
             while True:
                 self._seeded(number, 0)
@@ -61,13 +62,13 @@ class Loop:
             state = self.checkpoint.state(number)
             for name, value in levels.items():
                 value.copy_(state.pop(name))
-            epochs.step.load_state_dict(state)
+            epochs.step.restore(state)
             log.info(f"Resuming after epoch {done} of {total}.")
         started = logged = time.perf_counter()
         with progress.bar("Training" + f", stage {number + 1}" * (number > 0), total, done) as advance:
             for epoch in range(done, total):
                 record = self._run_epoch(epochs, epoch, self._seeded(number, epoch + 1), advance)
-                self.checkpoint.save(number, epochs.step.state_dict() | levels, record)
+                self.checkpoint.save(number, epochs.step.state() | levels, record)
                 self.record(self.checkpoint.history[-1])
                 if (now := time.perf_counter()) > logged + 1 or epoch + 1 == total:  # a head learns too fast to read
                     log.info(_summary(record, total, (now - started) / (epoch + 1 - done) * (total - epoch - 1)))

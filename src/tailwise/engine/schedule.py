@@ -2,7 +2,7 @@
 
 import math
 
-from tailwise.settings import Settings
+from tailwise.settings import Schedule
 
 
 def epoch_at(fraction: float, epochs: int) -> int:
@@ -10,7 +10,7 @@ def epoch_at(fraction: float, epochs: int) -> int:
     return max(1, int(fraction * epochs + 1e-9))
 
 
-def learning_rate(settings: Settings, epoch: int) -> float:
+def learning_rate(settings: Schedule, epoch: int) -> float:
     warmup = min(settings.warmup_epochs, settings.epochs // 4)
     if epoch < warmup:
         return settings.learning_rate * (epoch + 1) / warmup

@@ -8,11 +8,11 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tailwise import ranks
-from tailwise.data.imageset import ImageSet
+from tailwise.common import ranks
+from tailwise.data.examples import Examples
 from tailwise.engine.samplers import Sampler, shuffled
 from tailwise.networks.classifier import Classifier
-from tailwise.settings import Settings
+from tailwise.settings import Staging
 
 
 class Batch(NamedTuple):
@@ -75,9 +75,9 @@ class Stage:
     """`settings` give the schedule and the augmentation. Parameters that require no gradient stay fixed."""
 
     network: Classifier
-    data: ImageSet
+    data: Examples
     objective: Objective
-    settings: Settings
+    settings: Staging
     teacher: Classifier | None = None
     sampler: Sampler = shuffled
     views: Callable[[Tensor, np.random.Generator], Tensor] | None = None  # from unaugmented images to `Batch.views`

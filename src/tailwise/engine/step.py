@@ -1,16 +1,15 @@
 """One optimiser step. It never waits for the device, so on CUDA it can be replayed as a graph."""
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable
-from functools import partial
+from collections import Counter
+from collections.abc import Hashable, Mapping
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.optim.sgd import sgd
 
-from tailwise import ranks
+from tailwise.common import ranks
 from tailwise.engine.hardware import Hardware
+from tailwise.engine.optimisers import Optimiser
 from tailwise.engine.stage import Batch, Stage
 
 
@@ -27,8 +26,6 @@ class _Loss(nn.Module):
 
 
 class Step(nn.Module):
-    """Its `state_dict` is all that a stage needs to go on: network, objective and momentum."""
-
     def __init__(self, stage: Stage, hardware: Hardware) -> None:
         super().__init__()
         self.network, self.objective = stage.network, stage.objective
@@ -37,17 +34,8 @@ class Step(nn.Module):
             hardware.place(stage.teacher.eval().requires_grad_(False))
         self._hardware = hardware
         self.loss_sum = torch.zeros((), device=hardware.device)
-        self.learning_rate = torch.zeros((), device=hardware.device)
-
-        self._sgd = partial(
-            sgd, fused=True, momentum=stage.settings.momentum, dampening=0, nesterov=False, maximize=False
-        )
-        self._by_decay: dict[float, dict[Tensor, Tensor]] = defaultdict(dict)  # each parameter's momentum
-        self.momentum = nn.Module()
-        for name, parameter in [(name, value) for name, value in self.named_parameters() if value.requires_grad]:
-            decay = 0.0 if any(parameter is other for other in stage.undecayed) else stage.settings.weight_decay
-            buffer = self._by_decay[decay][parameter] = torch.zeros_like(parameter)
-            self.momentum.register_buffer(name.replace(".", "-"), buffer)
+        learning = {name: value for name, value in self.named_parameters() if value.requires_grad}
+        self.optimiser = Optimiser(learning, stage.undecayed, stage.settings)
         by_class = (value for name, value in self.network.head.named_parameters() if name in ("weight", "bias"))
         rows = [value.detach()[: stage.fixed_rows] for value in by_class if stage.fixed_rows]
         self._fixed = [(view, view.clone()) for view in rows]
@@ -61,18 +49,18 @@ class Step(nn.Module):
         with self._hardware.autocast():
             loss = self._loss(batch)
         loss.backward()
-        self._descend()
+        self.optimiser.step()
         for view, values in self._fixed:
             view.copy_(values)
         self.loss_sum.add_(loss.detach(), alpha=len(batch.labels))
 
-    @torch.no_grad()
-    def _descend(self) -> None:
-        """The function behind `torch.optim.SGD`. The class would import PyTorch's compiler, which takes seconds."""
-        for decay, momenta in self._by_decay.items():
-            gradients = {parameter: parameter.grad for parameter in momenta if parameter.grad is not None}
-            buffers: list[Tensor | None] = [momenta[parameter] for parameter in gradients]
-            self._sgd(list(gradients), list(gradients.values()), buffers, lr=self.learning_rate, weight_decay=decay)
+    def state(self) -> dict[str, Tensor]:
+        """All that a stage needs to go on: network, objective and optimiser."""
+        return self.state_dict() | self.optimiser.state()
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        self.load_state_dict({name: value for name, value in state.items() if ":" not in name})
+        self.optimiser.restore({name: value for name, value in state.items() if ":" in name})
 
     def agree(self) -> None:
         """End an epoch with the same state on every rank: the mean loss, and the first rank's BatchNorm statistics."""
@@ -83,7 +71,7 @@ class Step(nn.Module):
 
     def is_finite(self) -> bool:
         """Whether the loss and the whole state are finite. This waits for the device."""
-        state = [value for value in self.state_dict().values() if value.is_floating_point()]
+        state = [value for value in self.state().values() if value.is_floating_point()]
         return bool(nn.utils.get_total_norm([self.loss_sum, *state]).isfinite())
 
 

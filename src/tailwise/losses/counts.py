@@ -4,7 +4,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from tailwise.errors import TailwiseError
+from tailwise.common.errors import TailwiseError
 
 # Added to the logit of a class without images. Its softmax is exactly 0, and unlike -inf it gives no NaN.
 LEFT_OUT = -1e4

@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from tailwise import ranks
-from tailwise.errors import TailwiseError, choose
+from tailwise.common import ranks
+from tailwise.common.errors import TailwiseError, choose
 from tailwise.losses.counts import LEFT_OUT, as_counts, log_prior
 from tailwise.losses.distillation import Distillation
 

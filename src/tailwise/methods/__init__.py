@@ -4,8 +4,9 @@ import re
 from importlib import import_module
 from importlib.metadata import entry_points
 
+from tailwise.common.errors import TailwiseError
+from tailwise.common.progress import log
 from tailwise.engine.stage import Objective
-from tailwise.errors import TailwiseError
 from tailwise.methods import (
     balanced_softmax,
     bcl,
@@ -34,7 +35,6 @@ from tailwise.methods import (
     wa,
 )
 from tailwise.methods.base import Method
-from tailwise.progress import log
 from tailwise.settings import Settings
 
 __all__ = ["Method", "Objective", "register"]

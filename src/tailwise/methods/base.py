@@ -12,16 +12,17 @@ import torch
 from torch import Tensor
 
 from tailwise import memory
-from tailwise.data.imageset import ImageSet
+from tailwise.common.errors import TailwiseError
+from tailwise.data.examples import Embeddings, Examples
 from tailwise.engine.stage import Objective, Stage, Stages
-from tailwise.errors import TailwiseError
 from tailwise.methods.objectives import Supervised
 from tailwise.networks.backbones.pretrained import Pretrained
+from tailwise.networks.body import Body
 from tailwise.networks.classifier import Classifier
-from tailwise.networks.encoders import Encoder, Standardiser
+from tailwise.networks.head import Head, Standardiser
 from tailwise.settings import OWN_BACKBONES, Architecture, Options, Settings
 
-Embed = Callable[[ImageSet], Tensor]  # the finished network's features, on its device
+Embed = Callable[[Examples], Tensor]  # the finished network's features, on its device
 _FINISHING = {"warmup_epochs": 0, "schedule": "steps", "milestones": (), "mix": "none", "curriculum": "fixed"}
 
 
@@ -30,8 +31,8 @@ class Phase:
     """One arrival of data. `new` and `memory` share one list of classes, in which the old ones come first."""
 
     settings: Settings
-    new: ImageSet
-    memory: ImageSet
+    new: Examples
+    memory: Examples
     old_counts: np.ndarray  # how many images each old class has had
     arrivals: np.ndarray  # the phase, counted from 1, that brought each old class
     previous: Classifier | None  # None in the first phase
@@ -39,7 +40,7 @@ class Phase:
     backbone: Pretrained | None = None  # to start the first phase from
 
     @classmethod
-    def first(cls, settings: Settings, data: ImageSet, backbone: Pretrained | None = None) -> Self:
+    def first(cls, settings: Settings, data: Examples, backbone: Pretrained | None = None) -> Self:
         none = np.arange(0)
         return cls(settings, data, data.select(none), none, none, None, backbone=backbone)
 
@@ -70,7 +71,7 @@ class Phase:
         return [slice(*ends) for ends in pairwise(edges)]
 
     @property
-    def data(self) -> ImageSet:
+    def data(self) -> Examples:
         return self.new.joined(self.memory)
 
     def need_every_class(self, who: str) -> None:
@@ -90,11 +91,9 @@ class Phase:
         if self.previous is not None:
             return self.previous.grown(len(self.new.classes))
         architecture = self.settings.part(Architecture)
-        if architecture.frozen:
-            return Classifier(
-                architecture, len(self.new.classes), Standardiser.fitted(torch.from_numpy(self.new.pixels()))
-            )
-        return Classifier(architecture, len(self.new.classes), Encoder(architecture, copy.deepcopy(self.backbone)))
+        if isinstance(self.new, Embeddings):
+            return Head(architecture, len(self.new.classes), Standardiser.fitted(torch.from_numpy(self.new.values())))
+        return Classifier(architecture, len(self.new.classes), Body(architecture, copy.deepcopy(self.backbone)))
 
     def network_for_sigmoids(self) -> Classifier:
         """The same, with each new class's sigmoid starting at one in the number of classes."""
@@ -109,7 +108,7 @@ class Method(Options):
     name: ClassVar[str]
     defaults: ClassVar[Mapping[str, Any]] = {}  # for general settings; a recipe or a flag beats them
     heads: ClassVar[tuple[str, ...]] = ("linear", "cosine")
-    needs: ClassVar[Literal["features", "pixels", "resnet", "resnet32"]] = "features"  # of the backbone
+    needs: ClassVar[Literal["features", "embeddings", "pixels", "resnet", "resnet32"]] = "features"  # which is either
     mixes: ClassVar[bool] = True  # whether it can learn from mixed images
     has_own_rule: ClassVar[bool] = False  # whether it fits its own predictions, which then cannot be rebalanced
     balances: ClassVar[bool] = True  # whether it corrects for the sizes of the classes
@@ -121,11 +120,19 @@ class Method(Options):
         """Whether the logits take all classes to be equally common, in a first or a `later` phase."""
         return self.balances
 
+    def relearns_head(self) -> bool:
+        """Whether a head on embeddings is learnt anew from the whole catalogue, rather than carried on."""
+        return not self.incremental
+
     def check(self, settings: Settings) -> None:
         """Refuse settings that this method cannot work with."""
         if settings.head not in self.heads:
             raise TailwiseError(f"The method {self.name} needs the head {self.heads[0]!r}, not {settings.head!r}.")
-        if self.needs != "features" and settings.frozen:
+        if settings.variant != (variant := self.defaults.get("variant", "plain")):
+            raise TailwiseError(f"The method {self.name} needs the variant {variant!r}, not {settings.variant!r}.")
+        if self.needs == "embeddings" and not settings.frozen:
+            raise TailwiseError(f"The method {self.name} needs a frozen backbone: use --recipe frozen.")
+        if self.needs not in ("features", "embeddings") and settings.frozen:
             raise TailwiseError(f"The method {self.name} trains the backbone. Use --recipe finetune or cifar-lt.")
         if self.needs == "resnet32" and settings.backbone not in OWN_BACKBONES:
             raise TailwiseError(f"The method {self.name} is built on resnet32, not on {settings.backbone}.")
@@ -142,14 +149,14 @@ class Method(Options):
         yield (stage := self.stage(phase))
         return stage.network
 
-    def remember(self, phase: Phase, embed: Embed, rng: np.random.Generator) -> ImageSet:
+    def remember(self, phase: Phase, embed: Embed, rng: np.random.Generator) -> Examples:
         """The memory for the next phase."""
         if self.keeps_everything:
-            return phase.data.copy()
+            return phase.data
         herding, quota = phase.settings.exemplars == "herding", memory.quota(phase.settings, len(phase.new.classes))
         return memory.select(phase.data, quota, embed if herding else None, rng)
 
-    def fit_rule(self, network: Classifier, phase: Phase, remembered: ImageSet, embed: Embed) -> None:
+    def fit_rule(self, network: Classifier, phase: Phase, remembered: Examples, embed: Embed) -> None:
         """Set `network.rule`, if it depends on the finished network or on the memory."""
 
 

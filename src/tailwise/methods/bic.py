@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tailwise.data.imageset import ImageSet
+from tailwise.data.examples import Examples
 from tailwise.engine.stage import Batch, Objective, Stage, Stages
 from tailwise.memory import quota, select
 from tailwise.methods.base import Embed, Incremental, Phase
@@ -43,7 +43,7 @@ class Correction(Objective):
         )
 
 
-def split(phase: Phase) -> tuple[ImageSet, ImageSet, int]:
+def split(phase: Phase) -> tuple[Examples, Examples, int]:
     """The images to learn from, the lasting validation set, and its quota. In the memory, that set comes first."""
     data, per_class = phase.data, quota(phase.settings, len(phase.new.classes))
     most, rng = min(math.ceil(per_class / 10), max(0, per_class - 1)), np.random.default_rng(phase.settings.seed)
@@ -81,9 +81,7 @@ class BiC(Incremental):
             rule.scale[phase.known :], rule.shift[phase.known :] = correction.scale.detach(), correction.shift.detach()
         return network
 
-    def remember(self, phase: Phase, embed: Embed, rng: np.random.Generator) -> ImageSet:
+    def remember(self, phase: Phase, embed: Embed, rng: np.random.Generator) -> Examples:
         learnt, held, most = split(phase)
         per_class = quota(phase.settings, len(phase.new.classes)) - most
-        return held.joined(
-            select(learnt, per_class, embed if phase.settings.exemplars == "herding" else None, rng)
-        ).copy()
+        return held.joined(select(learnt, per_class, embed if phase.settings.exemplars == "herding" else None, rng))

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
+from tailwise.common.errors import TailwiseError
 from tailwise.engine.stage import Batch, Objective, Stage
-from tailwise.errors import TailwiseError
 from tailwise.losses import effective_number_weights
 from tailwise.methods.base import Method, Phase
 from tailwise.methods.focal import focused

@@ -9,27 +9,23 @@ import torch.nn.functional as F
 from pydantic import Field
 
 from tailwise.engine.stage import Stages
-from tailwise.errors import TailwiseError
 from tailwise.methods.base import Method, Phase
 from tailwise.networks.classifier import Classifier
-from tailwise.networks.encoders import Standardiser
-from tailwise.settings import Architecture, Settings
+from tailwise.networks.head import Head, Standardiser
+from tailwise.settings import Architecture
 
 
 class _ClosedForm(Method):
     incremental = True
     has_own_rule = True
-
-    def check(self, settings: Settings) -> None:
-        super().check(settings)
-        if not settings.frozen:
-            raise TailwiseError(f"The method {self.name} needs a frozen backbone: use --recipe frozen.")
+    needs = "embeddings"
 
     def stages(self, phase: Phase) -> Stages:
         yield from ()
+        network: Classifier
         if phase.previous is None:  # on the raw features, since a fitted centre would depend on the first classes
-            encoder = Standardiser(phase.new.image_shape[0])
-            network = Classifier(phase.settings.part(Architecture), len(phase.new.classes), encoder)
+            encoder = Standardiser(phase.new.shape[0])
+            network = Head(phase.settings.part(Architecture), len(phase.new.classes), encoder)
         else:
             network = phase.network()
         with torch.no_grad():
@@ -57,7 +53,7 @@ class NearestClassMean(_ClosedForm):
         else:
             phase.need_every_class("On another method's model, ncm")
         sums = network.head.weight.double() * torch.from_numpy(old)[:, None]
-        sums.index_add_(0, torch.from_numpy(data.labels), network.encoder(torch.from_numpy(data.pixels())).double())
+        sums.index_add_(0, torch.from_numpy(data.labels), network.encoder(torch.from_numpy(data.values())).double())
         return sums / torch.from_numpy(old + data.counts).clamp(min=1)[:, None]
 
 
@@ -79,7 +75,7 @@ class Ridge(_ClosedForm):
         roots = torch.from_numpy(data.counts * classes).double().rsqrt()[labels, None]  # squared, they sum to 1
 
         def weighted(rows: slice) -> tuple[torch.Tensor, torch.Tensor]:
-            expanded = network.head.expand(torch.from_numpy(data.pixels(rows)))
+            expanded = network.head.expand(torch.from_numpy(data.values(rows)))
             return expanded * roots[rows], F.one_hot(labels[rows], classes) * roots[rows]
 
         def solved(gram: torch.Tensor, right: torch.Tensor) -> torch.Tensor:

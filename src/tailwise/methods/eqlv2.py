@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tailwise import ranks
+from tailwise.common import ranks
 from tailwise.engine.stage import Batch, Objective, Stage
 from tailwise.methods.base import Method, Phase
 from tailwise.networks.classifier import Classifier

@@ -43,6 +43,9 @@ class GradientReweighting(Method):
     # exemplars and the new images as one long-tailed set, than distilled.
     relearn_frozen_head: bool = True
 
+    def relearns_head(self) -> bool:
+        return self.relearn_frozen_head
+
     def objective(self, phase: Phase) -> Reweighting:
         known = phase.known
         capped = known and self.softmax_prior == "paper"
@@ -56,8 +59,6 @@ class GradientReweighting(Method):
         return Reweighting(reweighter)
 
     def stage(self, phase: Phase) -> Stage:
-        if self.relearn_frozen_head and phase.settings.frozen and phase.data.counts.all():
-            phase = Phase.first(phase.settings, phase.data)
         objective = self.objective(phase)
         teacher = None if objective.reweighter.distillation is None else phase.previous
         return Stage(phase.network(), phase.data, objective, phase.settings, teacher)

@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tailwise.data.imageset import ImageSet
+from tailwise.common.errors import TailwiseError
+from tailwise.data.examples import Examples
 from tailwise.engine.stage import Objective
-from tailwise.errors import TailwiseError
 from tailwise.methods.base import Embed, Incremental, Phase
 from tailwise.methods.objectives import Distilling
 from tailwise.networks.classifier import Classifier
@@ -34,6 +34,6 @@ class ICaRL(Incremental):
         phase.need_every_class("The method icarl")
         return Distilling(1, penalty=_binary)
 
-    def fit_rule(self, network: Classifier, phase: Phase, remembered: ImageSet, embed: Embed) -> None:
+    def fit_rule(self, network: Classifier, phase: Phase, remembered: Examples, embed: Embed) -> None:
         network.rule = rule = NearestMean(len(remembered.classes), network.encoder.width)
         rule.means.index_add_(0, torch.from_numpy(remembered.labels), F.normalize(embed(remembered)).cpu())

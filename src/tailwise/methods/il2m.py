@@ -2,7 +2,7 @@
 
 import torch
 
-from tailwise.data.imageset import ImageSet
+from tailwise.data.examples import Examples
 from tailwise.engine.stage import Stage
 from tailwise.methods.base import Embed, Incremental, Phase
 from tailwise.methods.objectives import Supervised
@@ -20,7 +20,7 @@ class IL2M(Incremental):
         return Stage(phase.network(), phase.data, Supervised(), phase.settings)
 
     @torch.no_grad()
-    def fit_rule(self, network: Classifier, phase: Phase, remembered: ImageSet, embed: Embed) -> None:
+    def fit_rule(self, network: Classifier, phase: Phase, remembered: Examples, embed: Embed) -> None:
         data, known = phase.data, phase.known
         labels, batches = torch.from_numpy(data.labels), map(network.head, embed(data).split(1024))
         own, top = torch.cat(

@@ -10,7 +10,7 @@ from tailwise.losses import LDAMLoss
 from tailwise.methods.base import Method, Phase
 from tailwise.methods.ce import DeferredReweighting
 from tailwise.methods.objectives import Supervised
-from tailwise.networks.heads import COSINE_SCALE
+from tailwise.networks.outputs import COSINE_SCALE
 
 
 class LDAM(Method):

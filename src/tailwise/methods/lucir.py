@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from tailwise import ranks
+from tailwise.common import ranks
 from tailwise.engine.stage import Batch, Objective, Stage
 from tailwise.methods.base import Incremental, Phase
 from tailwise.networks.classifier import Classifier, in_float32
@@ -37,7 +37,7 @@ class LUCIR(Incremental):
     """A cosine head with fixed old rows; features keep their direction, and exemplars a margin over new classes."""
 
     name = "lucir"
-    defaults: ClassVar[Mapping[str, Any]] = {"head": "scaled-cosine"}
+    defaults: ClassVar[Mapping[str, Any]] = {"head": "scaled-cosine", "variant": "signed"}
     heads = ("scaled-cosine",)
     mixes = False
 

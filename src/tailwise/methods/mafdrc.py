@@ -13,7 +13,7 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from tailwise import ranks
+from tailwise.common import ranks
 from tailwise.engine.stage import Batch, Objective, Stage, Stages
 from tailwise.losses.counts import as_counts, log_prior
 from tailwise.losses.distillation import soft_targets
@@ -48,7 +48,7 @@ class MAFDRC(Incremental):
     """Adapts to the new classes alone, then fuses that model with the old one, through two branches."""
 
     name = "mafdrc"
-    defaults: ClassVar[Mapping[str, Any]] = {"head": "branches"}
+    defaults: ClassVar[Mapping[str, Any]] = {"head": "branches", "variant": "branches"}
     heads = ("branches",)
     needs = "resnet"
     mixes = False

@@ -44,7 +44,7 @@ class PODNet(Incremental):
     """Ten proxies per class, and distillation of every stage's pooled feature maps."""
 
     name = "podnet"
-    defaults: ClassVar[Mapping[str, Any]] = {"head": "proxies"}
+    defaults: ClassVar[Mapping[str, Any]] = {"head": "proxies", "variant": "signed"}
     heads = ("proxies",)
     needs = "resnet"
 

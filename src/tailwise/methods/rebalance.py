@@ -11,13 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tailwise.common.errors import TailwiseError
+from tailwise.data.examples import Examples
 from tailwise.data.listing import Labelled
 from tailwise.engine.samplers import balanced, cycled
 from tailwise.engine.stage import Batch, Objective, Stage, Stages
-from tailwise.errors import TailwiseError
 from tailwise.methods.base import Method, Phase
 from tailwise.networks.classifier import Classifier
-from tailwise.networks.rules import Affine
+from tailwise.networks.rules import Affine, NearestMean
 from tailwise.settings import Settings
 
 _HEADS = {"crt": ("linear", "cosine"), "tau-norm": ("linear",)}
@@ -55,7 +56,7 @@ def rebalanced(method: Method, phase: Phase) -> Stages:
     phase.need_every_class("Rebalancing")
     network = yield from method.stages(phase)
     if kind == "crt":
-        network = Classifier(network.architecture, classes, network.encoder.requires_grad_(False))
+        network = type(network)(network.architecture, classes, network.encoder.requires_grad_(False))
         yield Stage(network, data, OnScores(), phase.finishing(10 / 200, schedule="cosine"), sampler=balanced)
         return network
 
@@ -76,4 +77,17 @@ def rebalanced(method: Method, phase: Phase) -> Stages:
             parameter.requires_grad_(name in ("rule.scale", "head.weight", "head.bias"))
         stage = Stage(network, data, OnScores(), phase.finishing(30 / 160), sampler=in_fours)
         yield replace(stage, in_eval_mode=(network.encoder,), fixed_rows=phase.known)
+    return network
+
+
+def retuned(network: Classifier, exemplars: Examples, settings: Settings) -> Stages:
+    """After classes are merged: the head alone learns on from where it stands, on balanced batches of exemplars."""
+    if not exemplars.counts.all():
+        raise TailwiseError("Merging classes needs exemplars of every class, and this model kept none of some.")
+    if not isinstance(network.rule, NearestMean):  # which does not read the head
+        network.requires_grad_(False).head.requires_grad_()
+        epochs = max(10, 200 // -(-len(exemplars) // settings.batch_size))  # about 200 steps
+        changes = {"epochs": epochs, "schedule": "cosine", "augment": "none"}
+        stage = Stage(network, exemplars, OnScores(), Phase.first(settings, exemplars).finishing(1, **changes))
+        yield replace(stage, sampler=balanced, in_eval_mode=(network.encoder,))
     return network

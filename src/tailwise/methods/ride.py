@@ -49,7 +49,7 @@ class RIDE(DeferredReweighting):
     """Three experts with LDAM-DRW's loss, rewarded for disagreeing."""
 
     name = "ride"
-    defaults: ClassVar[Mapping[str, Any]] = {"head": "experts"}
+    defaults: ClassVar[Mapping[str, Any]] = {"head": "experts", "variant": "experts"}
     heads = ("experts",)
     needs = "resnet32"
 

@@ -24,9 +24,6 @@ def summarise(tasks: Sequence[Sequence[str]], scores: Sequence[Scores]) -> dict[
         "average_accuracy": mean(after["accuracy"] for after in scores),
         "final_accuracy": scores[-1]["accuracy"],
         "forgetting": mean(_drop(matrix[task][task], matrix[-1][task]) for task in earlier),
-        "forgetting_from_best": mean(
-            _drop(max(row[task] or 0 for row in matrix[task:-1]), matrix[-1][task]) for task in earlier
-        ),
         "group_forgetting": {
             group: mean(lost for name, lost in by_class.items() if group_of(final[name]["training_count"]) == group)
             for group in GROUPS

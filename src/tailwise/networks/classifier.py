@@ -1,15 +1,15 @@
-"""An encoder and a head, from a data set's images to logits."""
+"""A network that the loop trains: from examples to features, and on to logits."""
 
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
-from tailwise.networks.encoders import Encoder
-from tailwise.networks.heads import HEADS, ExpertsHead
+from tailwise.networks.body import Body
+from tailwise.networks.outputs import HEADS, ExpertsHead
 from tailwise.networks.rules import Rule
 from tailwise.settings import Architecture
 
@@ -26,18 +26,21 @@ def in_float32() -> Iterator[None]:
 
 
 class Classifier(nn.Module):
-    """The head and the rule run in float32 whatever the encoder's precision. Any encoder needs a `width`."""
+    """The head and the rule run in float32 whatever the encoder's precision.
+
+    `encoder` is a `Body`, or any module with a `width`.
+    """
 
     def __init__(self, architecture: Architecture, classes: int, encoder: Any = None) -> None:
         super().__init__()
-        self.architecture, self.encoder = architecture, encoder or Encoder(architecture)
+        self.architecture, self.encoder = architecture, encoder or Body(architecture)
         self.head = HEADS[architecture.head](self.encoder.width, classes)
         self.rule = Rule(classes, self.encoder.width)
-        if architecture.head == "linear" and architecture.backbone == "resnet32":
+        self._initialise()
+
+    def _initialise(self) -> None:
+        if self.architecture.head == "linear" and self.architecture.backbone == "resnet32":
             nn.init.kaiming_normal_(self.head.weight)  # as in the long-tailed papers' code
-        elif architecture.head == "linear" and architecture.frozen:
-            for parameter in self.head.parameters():  # the problem is convex, and noise would only linger
-                nn.init.zeros_(parameter)
 
     def forward(self, images: Tensor) -> Output:
         """The head's own logits, before the rule."""
@@ -60,9 +63,22 @@ class Classifier(nn.Module):
             votes = self.head.each(features).argmax(2)
         return torch.where((votes == votes[0]).all(0), votes[0], -1)
 
-    def grown(self, classes: int) -> "Classifier":
+    def grown(self, classes: int) -> Self:
         """A copy on the CPU with `classes` outputs and no rule. The added rows of the head are freshly drawn."""
-        grown = Classifier(self.architecture, classes, copy.deepcopy(self.encoder).cpu().requires_grad_())
+        grown = type(self)(self.architecture, classes, copy.deepcopy(self.encoder).cpu().requires_grad_())
         for name, rows in self.head.state_dict().items():
             grown.head.state_dict()[name][: len(rows)] = rows
         return grown
+
+    def regrouped(self, shares: Tensor) -> Self:
+        """A copy on the CPU for other classes. Each row of the sparse `shares` mixes old classes into a new one."""
+        with torch.random.fork_rng([]):
+            new = type(self)(self.architecture, len(shares), copy.deepcopy(self.encoder).cpu())
+        new.rule = type(self.rule)(len(shares), self.encoder.width)
+        for part in ("head", "rule"):
+            state = {name: value.cpu() for name, value in getattr(self, part).state_dict().items()}
+            by_class = state.keys() & {"weight", "bias"} if part == "head" else state.keys()
+            mixed = {name: torch.sparse.mm(shares, state[name].reshape(shares.shape[1], -1)) for name in by_class}
+            mixed = {name: value.view(len(shares), *state[name].shape[1:]) for name, value in mixed.items()}
+            getattr(new, part).load_state_dict(state | mixed)
+        return new.eval()

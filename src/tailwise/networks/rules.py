@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tailwise.networks.heads import COSINE_SCALE
+from tailwise.networks.outputs import COSINE_SCALE
 
 
 class Rule(nn.Module):

@@ -1,49 +1,52 @@
-"""report.html: one self-contained page for a run or for studies, made from saved records alone."""
+"""report.html: one self-contained page for a model or a stream, made from saved records alone."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from tailwise import files
-from tailwise.errors import TailwiseError
+from tailwise.common import files
+from tailwise.common.errors import TailwiseError
 from tailwise.metrics.scores import GROUPS, main_split
-from tailwise.report import figures, schema, studies
+from tailwise.report import figures, schema
 from tailwise.store.records import METRICS, REPORT, Damaged, Records
-from tailwise.store.studies import STUDY, folders
 
-_PAGES = jinja2.Environment(
+PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader("tailwise.report", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
-_PAGES.filters["percent"] = lambda value: "–" if value is None else f"{value:.1%}"
-_PAGES.filters["number"] = "{:,}".format
+PAGES.filters["percent"] = lambda value: "–" if value is None else f"{value:.1%}"
+PAGES.filters["number"] = "{:,}".format
 
 
 def write(folder: Path) -> Path:
-    """Write the page of the model, the stream or the studies in `folder`, and return its path."""
-    if (folder / STUDY).is_file():
-        folder = folder.resolve().parent
-    if not (folder / METRICS).is_file() and not folders(folder):
+    """Write the page of the model or the stream in `folder`, and return its path."""
+    if not (folder / METRICS).is_file():
         raise TailwiseError(f"{folder} holds no finished run: it has no {METRICS}.")
+    with drawing(folder):
+        records = schema.check(Records.read(folder))
+        template, values = ("stream.html", _stream) if "phases" in records.metrics else ("run.html", _run)
+        return render(PAGES.get_template(template), folder, metrics=records.metrics, **values(records))
+
+
+def render(template: jinja2.Template, folder: Path, **values: Any) -> Path:
+    page = template.render(title=folder.resolve().name, groups=GROUPS, **values)
+    files.write(folder / REPORT, page.encode(errors="backslashreplace"))
+    return folder / REPORT
+
+
+@contextmanager
+def drawing(folder: Path) -> Iterator[None]:
+    """Tell damaged records from faults of our own."""
     try:
-        template, values = _contents(folder)
-        page = _PAGES.get_template(template).render(title=folder.resolve().name, groups=GROUPS, **values)
+        yield
     except Damaged as error:
         raise TailwiseError(f"The records in {folder} are damaged: {error}.") from error
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, jinja2.TemplateError) as error:
         raise TailwiseError(
             f"A fault in tailwise kept it from drawing the report ({error!r}). All else in {folder} is saved."
         ) from error
-    files.write(folder / REPORT, page.encode(errors="backslashreplace"))
-    return folder / REPORT
-
-
-def _contents(folder: Path) -> tuple[str, dict[str, Any]]:
-    if not (folder / METRICS).is_file():
-        return "studies.html", {"studies": [studies.write(study) for study in folders(folder)]}
-    records = schema.check(Records.read(folder))
-    template, values = ("stream.html", _stream) if "phases" in records.metrics else ("run.html", _run)
-    return template, {"metrics": records.metrics, **values(records)}
 
 
 def _run(records: Records) -> dict[str, Any]:
@@ -60,6 +63,8 @@ def _run(records: Records) -> dict[str, Any]:
         "scores": scores,
         "rows": rows,
         "mistakes": records.mistakes,
+        "doubts": records.doubts,
+        "trust_figure": (curves := records.metrics.get("curves")) and figures.trust(curves),
         "recall_figure": len(rows) > figures.MOST_NAMES and figures.recall_by_size(rows),
         "curves": records.history and figures.learning_curves(records.history),
         "level_map": has_levels and figures.level_map(records.history, counts),

@@ -84,7 +84,47 @@ def recall_by_size(rows: Rows) -> Figure:
     sizes.minorticks_off()
     recall.plot(ranks, np.array([row["recall"] for row in rows], dtype=float), ".", alpha=0.6)
     recall.set(xlabel=label)
+    recall.sharex(sizes)
     _in_percent(recall, "recall")
+    # The weakest classes are named, as many as have room. The table below the figure has all.
+    placed: list[tuple[float, float]] = []
+    scored = ((row["recall"], rank, row["name"]) for rank, row in enumerate(rows, 1) if row["recall"] is not None)
+    for value, rank, name in sorted(scored)[:60]:
+        across = rank / len(rows)
+        if len(placed) < 14 and all(abs(across - x) > 0.36 or abs(value - y) > 0.055 for x, y in placed):
+            placed.append((across, value))
+            side, offset = ("right", -4) if across > 0.7 else ("left", 4)
+            recall.annotate(
+                shortened(name, 16),
+                (rank, value),
+                (offset, 0),
+                textcoords="offset points",
+                ha=side,
+                va="center",
+                size=7,
+            )
+    return figure
+
+
+@as_url
+def trust(curves: Mapping[str, Any]) -> Figure:
+    figure = Figure((9.6, 3.6), layout="constrained")
+    rare, reliability = figure.subplots(1, 2, sharex=True, sharey=True)
+    lines = [
+        rare.step([0, *curve["recall"]], [curve["precision"][0], *curve["precision"]], where="pre")[0]
+        for curve in curves["precision_recall"].values()
+    ]
+    figure.legend(lines, map(shortened, curves["precision_recall"]), loc="outside lower left", ncols=6, fontsize=8)
+    rare.set(title="The rarest classes", xlabel="recall", xlim=(-0.02, 1.02))
+    rare.xaxis.set_major_formatter(PercentFormatter(1))
+    _in_percent(rare, "precision")
+    confidence, accuracy, images = (
+        [row[key] for row in curves["reliability"]] for key in ("confidence", "accuracy", "images")
+    )
+    reliability.plot([0, 1], [0, 1], color=GREY, linewidth=1, zorder=0)
+    reliability.scatter(confidence, accuracy, 12 + 150 * np.sqrt(np.array(images) / sum(images)), clip_on=False)
+    reliability.set(title="Can the confidence be believed?", xlabel="confidence", ylabel="share that is right")
+    reliability.tick_params(labelleft=True)
     return figure
 
 
@@ -103,6 +143,8 @@ def learning_curves(history: Rows) -> Figure:
         axes[1].set(xlabel="epoch")
         axes[1].legend()
         _in_percent(axes[1], "balanced accuracy")
+    if splits:
+        axes[1].sharex(axes[0])
     return figure
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from tailwise.store.records import HISTORY, METRICS, MISTAKES, Damaged, Records
+from tailwise.store.records import DOUBTS, HISTORY, METRICS, MISTAKES, Damaged, Records
 
 Shares = dict[str, float | None]
 
@@ -79,10 +79,19 @@ class _Mistake(BaseModel):
     thumbnail: str
 
 
+class _Doubt(BaseModel):
+    path: str
+    label: str
+    suggestion: str
+    reason: str
+    thumbnail: str
+
+
 def check(records: Records) -> Records:
     _check(_Stream if "phases" in records.metrics else _Run, [records.metrics], METRICS)
     _check(_Epoch, records.history, HISTORY)
     _check(_Mistake, records.mistakes, MISTAKES)
+    _check(_Doubt, records.doubts, DOUBTS)
     return records
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import filelock
 
-from tailwise import files, ranks
+from tailwise.common import files, ranks
+from tailwise.common.errors import TailwiseError
 from tailwise.engine.checkpoint import Checkpoint
-from tailwise.errors import TailwiseError
 from tailwise.settings import Reading, Runtime
 from tailwise.store import folder, migrations
 from tailwise.store.trained import Trained
@@ -114,7 +114,7 @@ class Destination:
         checkpoint.run = migrations.run(checkpoint.run)
         if difference := _difference(checkpoint.run, run):
             raise TailwiseError(f"Cannot resume: the run in {self.path} {difference}.")
-        return checkpoint
+        return checkpoint if checkpoint.run["data"] else Checkpoint(path, run)  # a head of format 1 is fitted anew
 
 
 def _difference(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str | None:
@@ -122,6 +122,6 @@ def _difference(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str | N
     for name, value in wanted["settings"].items():
         if name not in _MAY_CHANGE and before.get(name, value) != value:
             return f"has {name}={before[name]!r}, not {value!r}"
-    if stored["data"] != wanted["data"]:
+    if stored["data"] not in (None, wanted["data"]):
         return "learnt from other images"
     return "started from another model" if stored["parent"] != wanted["parent"] else None

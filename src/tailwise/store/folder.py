@@ -5,79 +5,45 @@ therefore switches from one whole model to another, and nothing else in the fold
 """
 
 import hashlib
+import os
 import re
-from contextlib import ExitStack
-from importlib.metadata import version
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 import safetensors.torch
 import torch
-from pydantic import BaseModel, Field, StringConstraints, ValidationError
+from pydantic import ValidationError
 from torch import Tensor
 
-from tailwise import files
-from tailwise._version import __version__
-from tailwise.data.imageset import ImageSet
+from tailwise.common import files
+from tailwise.common.errors import TailwiseError
+from tailwise.data.catalogue import Catalogue
+from tailwise.data.examples import Embeddings, Examples, ImageSet
 from tailwise.engine.checkpoint import on_host
-from tailwise.errors import TailwiseError
 from tailwise.networks.backbones.hub import Source
 from tailwise.networks.backbones.pretrained import Pretrained
+from tailwise.networks.body import Body
 from tailwise.networks.classifier import Classifier
-from tailwise.networks.encoders import Encoder, Extractor, Standardiser
-from tailwise.networks.predictor import Calibration
+from tailwise.networks.encoder import Encoder
+from tailwise.networks.head import Head, Standardiser
+from tailwise.networks.predictor import Novelty
 from tailwise.networks.rules import RULES
-from tailwise.settings import OWN_BACKBONES, Architecture
-from tailwise.store import migrations
-from tailwise.store.records import HISTORY, METRICS, MISTAKES, REPORT, Records, as_json, parse
+from tailwise.settings import OWN_BACKBONES
+from tailwise.store import catalogues, migrations
+from tailwise.store.manifest import DIGITS, FORMAT, TENSOR_FILE, Class, Manifest, Run, versions
+from tailwise.store.records import RECORDS, Records, as_json, parse
 from tailwise.store.trained import Trained
 
-FORMAT = 2
 MANIFEST, CHECKPOINT = "model.json", "checkpoint.safetensors"
-_DIGITS = 16
-_TENSOR_FILE = rf"^(weights|memory|backbone)-[0-9a-f]{{{_DIGITS}}}\.safetensors$"
-_TensorFile = Annotated[str, StringConstraints(pattern=_TENSOR_FILE)]
-_BACKBONE = "encoder.backbone."
-
-
-class _Class(BaseModel):
-    name: str
-    count: int = Field(ge=0)
-    level: int = Field(ge=0, le=30)
-    phase: int = Field(ge=1)  # in which it arrived
-
-
-class _Run(BaseModel):
-    settings: dict[str, Any]
-    data: str
-    parent: str | None
-
-
-class _Manifest(BaseModel):
-    format: int
-    versions: dict[str, str]
-    architecture: Architecture
-    phases: int = Field(ge=1)
-    rule: str
-    calibration: Calibration
-    weights: _TensorFile
-    memory: _TensorFile
-    backbone: _TensorFile | None = None
-    backbone_config: dict[str, Any] | None = None
-    run: _Run
-    classes: list[_Class] = Field(min_length=2)
-
-
-def versions() -> dict[str, str]:
-    return {"tailwise": __version__} | {
-        name: version(name) for name in ("torch", "numpy", "pillow", "timm", "transformers")
-    }
+_BACKBONE, _NOVELTY = "encoder.backbone.", "novelty."
 
 
 def digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:_DIGITS]
+    return hashlib.sha256(content).hexdigest()[:DIGITS]
 
 
 def fingerprint(trained: Trained) -> str:
@@ -85,35 +51,41 @@ def fingerprint(trained: Trained) -> str:
 
 
 def write(trained: Trained, folder: Path) -> None:
-    state, source = trained.network.state_dict(), trained.extractor.source if trained.extractor else None
+    state, source = trained.network.state_dict(), trained.encoder.source if trained.encoder else None
     if isinstance(backbone := getattr(trained.network.encoder, "backbone", None), Pretrained):
         state, source = (
             {name: value for name, value in state.items() if not name.startswith(_BACKBONE)},
             backbone.source(),
         )
+    if trained.novelty:
+        state |= trained.novelty.state_dict(prefix=_NOVELTY)
+    catalogue = trained.catalogue
     contents = {
         "weights": safetensors.torch.save(on_host(state)),
-        "memory": safetensors.numpy.save({"images": trained.memory.pixels(), "labels": trained.memory.labels}),
+        "memory": safetensors.numpy.save({"images": catalogue.store.values()}),
+        "catalogue": catalogues.save(catalogue.entries),
     }
-    digests = {kind: digest(content) for kind, content in contents.items()}
-    if source and source.weights is not None:  # large, and its checksum is known
-        contents["backbone"], digests["backbone"] = source.weights, source.checksum[:_DIGITS]
-    names: dict[str, Any] = {kind: f"{kind}-{digests[kind]}.safetensors" for kind in contents}
+    names: dict[str, Any] = {kind: f"{kind}-{digest(content)}.safetensors" for kind, content in contents.items()}
+    if source and source.weights is not None:
+        names["backbone"] = f"backbone-{source.checksum[:DIGITS]}.safetensors"
+        if not (trained.folder and _shared(trained.folder / names["backbone"], folder)):
+            contents["backbone"] = source.weights
     for kind, content in contents.items():
         files.write(folder / names[kind], content)
     classes = zip(
-        trained.classes, trained.counts.tolist(), trained.levels.tolist(), trained.arrivals.tolist(), strict=True
+        trained.classes, catalogue.counts.tolist(), trained.levels.tolist(), trained.arrivals.tolist(), strict=True
     )
-    manifest = _Manifest(
+    manifest = Manifest(
         format=FORMAT,
         versions=versions(),
         architecture=trained.network.architecture,
+        encoder_precision="bf16" if trained.encoder and trained.encoder.precision == "bf16" else "float32",
         phases=trained.phases,
         rule=trained.network.rule.name,
         calibration=trained.calibration,
         backbone_config=source.config if source else None,
-        run=_Run(**trained.run),
-        classes=[_Class(name=name, count=count, level=level, phase=phase) for name, count, level, phase in classes],
+        run=Run(**trained.run),
+        classes=[Class(name=name, count=count, level=level, phase=phase) for name, count, level, phase in classes],
         **names,
     )
     # All are on the disk before any takes effect, the manifest first. Old scores never stand beside a new model.
@@ -121,15 +93,25 @@ def write(trained: Trained, folder: Path) -> None:
     with ExitStack() as stack:
         for name, content in texts.items():
             stack.enter_context(files.atomic(folder / name, content))
-        for name in (METRICS, HISTORY, MISTAKES, REPORT):
+        for name in RECORDS:
             (folder / name).unlink(missing_ok=True)
     remove(folder, keep={*texts, *names.values()})
 
 
+def _shared(path: Path, folder: Path) -> bool:
+    """Give `folder` the same file by a hard link, which takes no space and survives the other's deletion."""
+    with suppress(OSError, ValueError):
+        _verified(path)
+        folder.mkdir(parents=True, exist_ok=True)
+        os.link(path, folder / path.name)
+        return True
+    return False
+
+
 def own_files(folder: Path) -> list[Path]:
     """The files in `folder` that tailwise writes, the manifest first."""
-    fixed = [folder / name for name in (MANIFEST, METRICS, HISTORY, MISTAKES, REPORT, CHECKPOINT)]
-    tensors = [path for path in folder.glob("*.safetensors") if re.match(_TENSOR_FILE, path.name)]
+    fixed = [folder / name for name in (MANIFEST, *RECORDS, CHECKPOINT)]
+    tensors = [path for path in folder.glob("*.safetensors") if re.match(TENSOR_FILE, path.name)]
     return [path for path in (*fixed, *tensors) if path.is_file()]
 
 
@@ -166,43 +148,66 @@ def _read(folder: Path) -> Trained:
         about = migrations.manifest(about)
     except (KeyError, TypeError) as error:
         raise ValueError(f"{MANIFEST} is not one of tailwise's") from error
-    manifest = _Manifest(**about)
+    manifest = Manifest(**about)
     classes = tuple(entry.name for entry in manifest.classes)
     if len(manifest.calibration.learnt_counts) not in (0, len(classes)):
         raise ValueError("the calibration does not fit the classes")
-    memory = safetensors.numpy.load(_verified(folder / manifest.memory))
-    source = None
+    if unknown := manifest.calibration.operating_points.keys() - set(classes):
+        raise ValueError(f"an operating point is for {min(unknown)!r}, which is no class")
+    source, architecture = None, manifest.architecture
     if manifest.backbone and manifest.backbone_config:
         source = Source(manifest.backbone_config, _verified(folder / manifest.backbone))
+    if (source is None) != (architecture.backbone in OWN_BACKBONES):
+        raise ValueError(f"{MANIFEST} and its backbone do not agree")
+    encoder = Encoder(architecture, source, manifest.encoder_precision) if source and architecture.frozen else None
+    state = safetensors.torch.load(_verified(folder / manifest.weights))
+    novelty = {name.removeprefix(_NOVELTY): state.pop(name) for name in list(state) if name.startswith(_NOVELTY)}
     return Trained(
-        Extractor(manifest.architecture, source) if source and manifest.architecture.frozen else None,
-        _network(manifest, safetensors.torch.load(_verified(folder / manifest.weights)), source),
-        manifest.calibration,
-        classes,
-        np.array([entry.count for entry in manifest.classes]),
-        np.array([entry.level for entry in manifest.classes]),
-        np.array([entry.phase for entry in manifest.classes]),
-        ImageSet.of(memory["images"], memory["labels"], classes),
-        manifest.phases,
-        manifest.run.model_dump(),
-        Records.salvage(folder),
+        encoder=encoder,
+        catalogue=_catalogue(folder, manifest, encoder),
+        network=_network(manifest, state, encoder, source),
+        novelty=Novelty(**novelty) if novelty else None,
+        calibration=manifest.calibration,
+        levels=np.array([entry.level for entry in manifest.classes]),
+        arrivals=np.array([entry.phase for entry in manifest.classes]),
+        phases=manifest.phases,
+        run=manifest.run.model_dump(),
+        records=Records.salvage(folder),
+        folder=folder.resolve(),
     )
 
 
-def _network(manifest: _Manifest, state: dict[str, Tensor], source: Source | None) -> Classifier:
-    architecture = manifest.architecture
-    if (source is None) != (architecture.backbone in OWN_BACKBONES):
-        raise ValueError(f"{MANIFEST} and its backbone do not agree")
-    encoder: Encoder | Standardiser | None = None
+def _catalogue(folder: Path, manifest: Manifest, encoder: Encoder | None) -> Catalogue:
+    memory, classes = safetensors.numpy.load(_verified(folder / manifest.memory)), [c.name for c in manifest.classes]
+    if manifest.catalogue:
+        entries = catalogues.load(_verified(folder / manifest.catalogue))
+    else:
+        entries = migrations.entries(manifest.classes, memory["labels"])
+    values = memory["images"], np.zeros(len(memory["images"]), dtype=np.int64), classes
+    store: Examples = replace(Embeddings.of(*values), encoder=encoder.identity) if encoder else ImageSet.of(*values)
+    catalogue = Catalogue(tuple(classes), entries, store)
+    if (catalogue.labels[catalogue.is_learnt] < 0).any():
+        raise ValueError(f"the classes in {MANIFEST} are not the catalogue's; rename one with `tailwise edit`")
+    return catalogue
+
+
+def _network(
+    manifest: Manifest, state: dict[str, Tensor], encoder: Encoder | None, source: Source | None
+) -> Classifier:
+    architecture, classes = manifest.architecture, len(manifest.classes)
+    network: Classifier
     try:
         with torch.random.fork_rng([]):  # opening a model must not move the caller's random state
-            if architecture.frozen:
-                encoder = Standardiser(len(state["encoder.centre"]))
-            elif source is not None:
-                encoder = Encoder(architecture, Pretrained(source, architecture.image_size))
-                state |= encoder.backbone.state_dict(prefix=_BACKBONE)
-            network = Classifier(architecture, len(manifest.classes), encoder)
-        network.rule = RULES[manifest.rule](len(manifest.classes), network.encoder.width)
+            if encoder:
+                network = Head(architecture, classes, Standardiser(len(state["encoder.centre"])))
+            elif source:
+                network = Classifier(
+                    architecture, classes, Body(architecture, Pretrained(source, architecture.image_size))
+                )
+                state |= network.encoder.backbone.state_dict(prefix=_BACKBONE)
+            else:
+                network = Classifier(architecture, classes)
+        network.rule = RULES[manifest.rule](classes, network.encoder.width)
         network.load_state_dict(state)
     except (RuntimeError, KeyError) as error:
         raise ValueError("the weights do not fit the architecture and the classes") from error

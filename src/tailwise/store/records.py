@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from tailwise.progress import log
+from tailwise.common.progress import log
 
 METRICS, HISTORY, MISTAKES, REPORT = "metrics.json", "history.jsonl", "mistakes.jsonl", "report.html"
+DOUBTS = "doubts.jsonl"
+RECORDS = (METRICS, HISTORY, MISTAKES, DOUBTS, REPORT)
 
 
 class Damaged(ValueError):
@@ -20,6 +22,7 @@ class Records:
     metrics: dict[str, Any] = field(default_factory=dict)
     history: list[dict[str, Any]] = field(default_factory=list)  # one record for each epoch
     mistakes: list[dict[str, Any]] = field(default_factory=list)  # the most confident ones, with thumbnails
+    doubts: list[dict[str, Any]] = field(default_factory=list)  # the start of a review, likewise
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -40,12 +43,12 @@ class Records:
 
     @classmethod
     def _of(cls, folder: Path, read: Callable[[Path], list[dict[str, Any]]]) -> Self:
-        paths = (folder / name for name in (METRICS, HISTORY, MISTAKES))
-        metrics, history, mistakes = (read(path) if path.exists() else [] for path in paths)
-        return cls(metrics[0] if metrics else {}, history, mistakes)
+        paths = (folder / name for name in (METRICS, HISTORY, MISTAKES, DOUBTS))
+        metrics, *lines = (read(path) if path.exists() else [] for path in paths)
+        return cls(metrics[0] if metrics else {}, *lines)
 
     def files(self) -> dict[str, bytes]:
-        lines = {HISTORY: self.history, MISTAKES: self.mistakes}
+        lines = {HISTORY: self.history, MISTAKES: self.mistakes, DOUBTS: self.doubts}
         return {METRICS: as_json(self.metrics)} | {
             name: "".join(json.dumps(row) + "\n" for row in rows).encode() for name, rows in lines.items()
         }

@@ -1,32 +1,39 @@
-"""Everything that a phase of training leaves behind."""
+"""A model as a phase leaves it: an encoder, a catalogue and a head."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tailwise.data.imageset import ImageSet
+from tailwise.data.catalogue import Catalogue
 from tailwise.networks.classifier import Classifier
-from tailwise.networks.encoders import Extractor
-from tailwise.networks.predictor import Calibration, Predictor
+from tailwise.networks.encoder import Encoder
+from tailwise.networks.predictor import Calibration, Decision, Novelty, Predictor
 from tailwise.store.records import Records
 
 
 @dataclass(frozen=True)
 class Trained:
-    extractor: Extractor | None  # if there is one, `network` and `memory` work on its features
+    encoder: Encoder | None  # with one, `network` is a head and the catalogue keeps embeddings; else it keeps pixels
+    catalogue: Catalogue
     network: Classifier
+    novelty: Novelty | None
     calibration: Calibration
-    classes: tuple[str, ...]
-    counts: np.ndarray  # the images that each class has been trained on, over all phases
     levels: np.ndarray
     arrivals: np.ndarray  # the phase, counted from 1, that brought each class
-    memory: ImageSet
     phases: int
     run: dict[str, Any]  # the latest phase's "settings", and digests of its "data" and "parent" model
     records: Records
+    folder: Path | None = None  # where it, or the model that it came from, is saved
 
-    def predictor(self, prior: str | None) -> Predictor:
-        shift = self.calibration.shift(self.counts, prior)
-        encoder = self.extractor.encoder if self.extractor else None
-        return Predictor(encoder, self.network, self.calibration.temperature, shift).eval()
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.catalogue.classes
+
+    def predictor(self) -> Predictor:
+        return Predictor(self.encoder.body if self.encoder else None, self.network, self.novelty)
+
+    def decision(self, prior: str | None = None, *, always_answer: bool = False) -> Decision:
+        calibration = self.calibration.model_copy(update={"limit": None}) if always_answer else self.calibration
+        return Decision(calibration, self.classes, self.catalogue.counts, prior)

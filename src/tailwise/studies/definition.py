@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import Field
 
-from tailwise import toml
-from tailwise.errors import TailwiseError, choose, unknown
+from tailwise.common import toml
+from tailwise.common.errors import TailwiseError, choose, unknown
 from tailwise.settings import Options
 
 MAX_RUNS = 10_000

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tailwise import progress
-from tailwise.api import inputs, plan
-from tailwise.api.phase import run_phase
+from tailwise.common import progress
 from tailwise.data import cuts
 from tailwise.memory import quota
 from tailwise.settings import Architecture, Runtime
 from tailwise.store.destination import Destination
 from tailwise.studies.runs import Run
+from tailwise.training import encoding, plan
+from tailwise.training.phase import learn
 
 # Counted in forward and backward passes, with a forward pass as a third of a step.
 _FORWARD = 1 / 3
@@ -62,13 +62,15 @@ def _seconds_per_image(run: Run) -> float:
         batch, steps = max(2, min(batch, 2**18 // settings.image_size**2)), 2
     same = {name: run.given[name] for name in run.given.keys() & {*Architecture.model_fields, *Runtime.model_fields}}
     brief = {"method": "ce", "head": "linear", "rebalance": "none", "epochs": 3, "batch_size": batch, "memory": 0}
-    plain = plan.for_training(run.recipe, same | brief | {"validation": 0, "tensorboard": False}).with_backbone()
+    plain = plan.for_training(
+        run.recipe, same | brief | {"validation": 0, "keep_copies": True, "tensorboard": False}
+    ).with_backbone()
     listing = run.listings()["train"]
     rows = np.unique(np.linspace(0, len(listing) - 1, batch * steps, dtype=int))
     with progress.hushed():
         listing = listing.select(rows).without_empty_classes()
         plain = plain.with_range(listing)
-        sample = inputs.load({"train": listing}, plain)
-        history = run_phase(plain, sample, None, Destination(None)).records.history
+        sample = encoding.encode({"train": listing}, plain)
+        history = learn(plain, sample, None, Destination(None)).records.history
     quickest = min(sum(record["seconds"].values()) for record in history[1:])
     return float(max(quickest, 0.001) / len(sample.training))

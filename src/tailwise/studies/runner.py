@@ -11,20 +11,19 @@ import numpy as np
 from PIL import Image
 from pydantic import Field
 
-from tailwise import files, progress, ranks, report
-from tailwise.api import inputs
+from tailwise.common import files, progress, ranks
+from tailwise.common.errors import TailwiseError, some
+from tailwise.common.progress import log
 from tailwise.data import ranges
 from tailwise.data.decode import decode
-from tailwise.errors import TailwiseError, some
-from tailwise.progress import log
-from tailwise.report.studies import check_outputs, results
+from tailwise.data.readers import read_whole
 from tailwise.settings import Framing, Options, Reading, Runtime, Settings
-from tailwise.store import studies
 from tailwise.store.destination import check_folder
 from tailwise.store.records import as_json
-from tailwise.store.studies import RUNS, STUDY, CellRecord, StudyRecord, is_finished
-from tailwise.studies import definition, estimate, runs
+from tailwise.studies import definition, estimate, records, runs
 from tailwise.studies.definition import MAX_RUNS, Definition, Place
+from tailwise.studies.records import RUNS, STUDY, CellRecord, StudyRecord, is_finished
+from tailwise.studies.results import check_outputs, page, results
 from tailwise.studies.runs import Run
 
 
@@ -78,7 +77,7 @@ def study(
             failures = _carry_out(share, root / RUNS, record.failures)
         record.failures |= {name: cause for part in ranks.gathered(failures) for name, cause in part.items()}
     ranks.once(files.write, folder / STUDY, as_json(record.model_dump(mode="json")))
-    ranks.once(report.write, root)
+    ranks.once(page.write, root)
     if failed := [f"{run.label} ({record.failures[run.name]})" for run in missing if run.name in record.failures]:
         raise TailwiseError(f"{len(failed)} of {len(wanted)} runs failed, and {folder} has the rest: {some(failed, 3)}")
     return {"folder": folder, "results": results(folder)}
@@ -87,7 +86,7 @@ def study(
 def _claim(out: str | os.PathLike[str]) -> Path:
     """Studies share a folder, and only each run has one writer."""
     check_folder(root := Path(out).expanduser())
-    if not studies.folders(root) and {path.name for path in root.glob("[!.]*")} - {RUNS}:
+    if not records.folders(root) and {path.name for path in root.glob("[!.]*")} - {RUNS}:
         raise TailwiseError(f"{root} is not empty and holds no study. Choose another folder.")
     return root
 
@@ -173,8 +172,8 @@ def _short(value: object) -> str:
 def _sample(data: runs.Data, by_cell: Mapping[Place, list[Run]], settings: Mapping[str, Any]) -> str:
     """The first readable image, at the size that the settings give."""
     given = next(iter(by_cell.values()))[0].plan.settings if by_cell else Settings.parse(settings)
-    listing = next(iter(inputs.read_whole(data.data, data.test, given.part(Reading)).values()))
+    listing = next(iter(read_whole(data.data, data.test, given.part(Reading)).values()))
     first = listing.select(np.arange(min(16, len(listing))))
-    pixels = decode(first, ranges.fitted(given.part(Framing), first)).pixels()[0]
+    pixels = decode(first, ranges.fitted(given.part(Framing), first)).catalogue.memory.values()[0]
     Image.fromarray(pixels).save(file := io.BytesIO(), "png")
     return base64.b64encode(file.getvalue()).decode()

@@ -11,16 +11,17 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from tailwise import api
-from tailwise.api import inputs, plan
+import tailwise
+from tailwise.common.errors import TailwiseError, unknown
 from tailwise.data import cuts
 from tailwise.data.digest import digest
 from tailwise.data.listing import Listing
-from tailwise.errors import TailwiseError, unknown
+from tailwise.data.readers import read_whole
 from tailwise.metrics.scores import GROUPS, group_of
 from tailwise.settings import OWN_BACKBONES, Architecture, Level, Options, Reading, Runtime
-from tailwise.store.studies import label
 from tailwise.studies.definition import Definition, Place
+from tailwise.studies.records import label
+from tailwise.training import plan, reading
 
 
 class Protocol(Options):
@@ -42,12 +43,12 @@ class Data:
         self.data, self.test = data, test
         self._read: dict[Reading, tuple[dict[str, Listing], dict[str, str]]] = {}
 
-    def whole(self, reading: Reading) -> tuple[dict[str, Listing], dict[str, str]]:
+    def whole(self, options: Reading) -> tuple[dict[str, Listing], dict[str, str]]:
         """Each split's listing, and each split's digest."""
-        if reading not in self._read:
-            splits = inputs.read_whole(self.data, self.test, reading)
-            self._read[reading] = splits, {name: digest(listing) for name, listing in splits.items()}
-        return self._read[reading]
+        if options not in self._read:
+            splits = read_whole(self.data, self.test, options)
+            self._read[options] = splits, {name: digest(listing) for name, listing in splits.items()}
+        return self._read[options]
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Run:
     def listings(self) -> dict[str, Listing]:
         """The images that it takes. This refuses what `train` or `stream` would."""
         settings = self.plan.settings
-        listings = inputs.cut(self.data.whole(settings.part(Reading))[0], settings)
+        listings = reading.cut(self.data.whole(settings.part(Reading))[0], settings)
         if len(listings) == 1 and not settings.validation:
             raise TailwiseError("A study needs images to score: a test split, --test or --set validation=0.15.")
         if self.protocol:
@@ -76,15 +77,15 @@ class Run:
         """Start it or go on with it, in its own folder under `runs`."""
         given: dict[str, Any] = self.given | {"test": self.data.test, "recipe": self.recipe, "resume": True}
         if self.levels_of:
-            given["levels"] = api.load(runs / self.levels_of.name, device="cpu").levels
+            given["levels"] = tailwise.load(runs / self.levels_of.name, device="cpu").levels
         elif self.group_levels:
             listing = self.listings()["train"]
             sizes = zip(listing.classes, listing.counts.tolist(), strict=True)
             given["levels"] = {name: self.group_levels[GROUPS.index(group_of(size))] for name, size in sizes}
         if self.protocol:
-            api.stream(self.data.data, runs / self.name, **self.protocol.model_dump(), **given)
+            tailwise.stream(self.data.data, runs / self.name, **self.protocol.model_dump(), **given)
         else:
-            api.train(self.data.data, runs / self.name, **given)
+            tailwise.train(self.data.data, runs / self.name, **given)
 
 
 @contextmanager
@@ -110,6 +111,7 @@ def of_study(
 def _run(name: str, given: dict[str, Any], number: int, scale: float, data: Data, source: Run | None) -> Run:
     with blaming(name):
         recipe = str(given.pop("recipe", "frozen"))
+        given.setdefault("keep_copies", True)  # the papers learn and score every image
         arguments = {key: given.pop(key) for key in Protocol.model_fields if key in given}
         if arguments and "tasks" not in arguments:
             raise TailwiseError("`base` and `order` are for streams, which also need `tasks`.")
@@ -125,8 +127,10 @@ def _run(name: str, given: dict[str, Any], number: int, scale: float, data: Data
 
     # Defaults are left out, so that a setting added by a later release renames no run.
     settings = resolved.settings
+    implied = {*Runtime.model_fields, "variant", "keep_copies"}
     decisive: dict[str, Any] = {
-        "settings": settings.model_dump(mode="json", exclude=set(Runtime.model_fields), exclude_defaults=True),
+        "settings": settings.model_dump(mode="json", exclude=implied, exclude_defaults=True)
+        | ({} if settings.keep_copies else {"keep_copies": False}),
         "method": resolved.method.model_dump(mode="json", exclude_defaults=True),
         "protocol": protocol and protocol.model_dump(),
         "levels": source.name if source else group_levels,

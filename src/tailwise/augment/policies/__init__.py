@@ -17,7 +17,7 @@ from torch import Tensor
 
 from tailwise.augment import colour, filters, geometry
 from tailwise.augment.chains import SKIP, apply_drawn
-from tailwise.transfer import send
+from tailwise.common.transfer import send
 
 _GEOMETRY: dict[str, Callable[..., Tensor]] = {
     "rotate": geometry.rotate,

@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tailwise.common.errors import TailwiseError, some
+from tailwise.common.progress import log
 from tailwise.data import names, walk
 from tailwise.data.listing import Listing
 from tailwise.data.readers import arrays, downloads, folders, formats, sidecars, tables
-from tailwise.data.readers.found import Found, NoGroups
-from tailwise.errors import TailwiseError, some
-from tailwise.progress import log
+from tailwise.data.readers.found import Found, NoGroups, NoSplits
 from tailwise.settings import Reading
 
 
@@ -42,6 +42,18 @@ def read_splits(data: Any, reading: Reading, known: Sequence[str] = ()) -> dict[
     classes = len({name for listing in splits.values() for name in listing.classes})
     log.info(f"Read {_name(data)} as {found.about}: {sizes}, {classes:,} class{'es' * (classes != 1)}.")
     return splits
+
+
+def read_whole(data: Any, test: Any, reading: Reading, known: Sequence[str] = ()) -> dict[str, Listing]:
+    """The same, with `test` in place of any test split."""
+    splits = read_splits(data, reading, known)
+    if test is None:
+        return splits
+    classes = dict.fromkeys([*known, *(name for listing in splits.values() for name in listing.classes)])
+    try:
+        return splits | {"test": for_scoring(test, reading, list(classes))}
+    except NoSplits:  # the flag was for the training table
+        return splits | {"test": for_scoring(test, reading.model_copy(update={"split_column": None}), list(classes))}
 
 
 def for_scoring(data: Any, reading: Reading, known: Sequence[str] = ()) -> Listing:
@@ -80,9 +92,9 @@ def _without_ignored(listing: Listing, reading: Reading) -> Listing:
 
 def _read(data: Any, reading: Reading) -> Found:
     if formats.is_frame(data):
-        table = formats.of_frame(data)
-        parts = {table.name: tables.read(table, reading, tables.finder_for(Path(), reading))} if len(table) else {}
-        return tables.listed(parts, reading, "a table")
+        table, finder = formats.of_frame(data), tables.finder_for(Path(), reading)
+        parts = {table.name: tables.read(table, reading, finder)} if len(table) else {}
+        return tables.listed(parts, reading, "a table", finder.root)
     if not isinstance(data, str | os.PathLike):
         return arrays.read(data)
     path = Path(data).expanduser()
@@ -96,12 +108,14 @@ def _read(data: Any, reading: Reading) -> Found:
         raise TailwiseError(f"{path} is one image. Pass a folder of class folders, or a table with labels.")
     finder = tables.finder_for(path.parent, reading)
     if not is_parquet(path):
-        return tables.listed({str(path): tables.read_file(path, reading, finder)}, reading, "a table")
+        return tables.listed({str(path): tables.read_file(path, reading, finder)}, reading, "a table", finder.root)
     from tailwise.data.readers import parquet
 
     if parquet.image_column(path, reading.path_columns):
         return parquet.read([path], path, reading)
-    return tables.listed({str(path): tables.read(parquet.table_of(path)[0], reading, finder)}, reading, "a table")
+    return tables.listed(
+        {str(path): tables.read(parquet.table_of(path)[0], reading, finder)}, reading, "a table", finder.root
+    )
 
 
 def _read_folder(folder: Path, reading: Reading) -> Found:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from tailwise.common.errors import TailwiseError
+from tailwise.common.progress import log
 from tailwise.data.listing import Files, Indexed, Listing
 from tailwise.data.readers.found import Found
-from tailwise.errors import TailwiseError
-from tailwise.progress import log
 
 _FORMS = "a path, a DataFrame, a tuple (images, labels), or a dataset of (image, label) pairs with a length"
 

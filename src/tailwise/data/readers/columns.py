@@ -4,10 +4,10 @@ import ast
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from tailwise.common.errors import TailwiseError, some
 from tailwise.data.readers import split_columns, words
 from tailwise.data.readers.finder import Finder
 from tailwise.data.readers.table import Table
-from tailwise.errors import TailwiseError, some
 
 _SAMPLE = 200
 

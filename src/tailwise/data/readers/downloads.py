@@ -2,9 +2,9 @@
 
 import json
 
-from tailwise import files
+from tailwise.common import files
+from tailwise.common.errors import TailwiseError
 from tailwise.data.listing import Files, Indexed, Listing
-from tailwise.errors import TailwiseError
 
 NAMES = ("cifar10", "cifar100", "food101")
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import parse_qs, unquote
 
+from tailwise.common.errors import TailwiseError
 from tailwise.data.readers import splits
 from tailwise.data.readers.words import CONTAINERS
 from tailwise.data.walk import images_in
-from tailwise.errors import TailwiseError
 
 Key = tuple[str, ...]
 _URL = re.compile(r"([a-z][a-z0-9+.-]+)://([^?#]*)", re.IGNORECASE)

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tailwise.common.errors import TailwiseError, some
+from tailwise.common.progress import log
 from tailwise.data import names
 from tailwise.data.listing import Files, Listing
 from tailwise.data.readers import splits
 from tailwise.data.readers.found import Found, by_split
 from tailwise.data.readers.splits import Folders
 from tailwise.data.readers.words import CONTAINERS, plain
-from tailwise.errors import TailwiseError, some
-from tailwise.progress import log
 from tailwise.settings import Reading
 
 
@@ -74,7 +74,7 @@ def read(tree: Tree, reading: Reading) -> Found:
     depth = _depth(tree.root, {place.levels for place in places.values()}, reading.label_depth)
     images = [image for image in tree.images if tree.folders(image) in places]
     own = [places[tree.folders(image)] for image in images]
-    listing = Listing.of(Files(images), (place.levels[:depth][-1] for place in own))
+    listing = Listing.of(Files(images, tree.root), (place.levels[:depth][-1] for place in own))
     marks = [None if reading.ignores_splits else place.split for place in own]
     example = images[0].relative_to(tree.root).as_posix()
     return Found(by_split(listing, marks), f"class folders ({example} is of the class {own[0].levels[:depth][-1]!r})")

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from tailwise.common.errors import TailwiseError
 from tailwise.data.readers import text
 from tailwise.data.readers.table import Table, as_text
-from tailwise.errors import TailwiseError
 
 MAX_BYTES = 2**30
 _WORKBOOKS, _JSON_LINES = (".xlsx", ".xlsm", ".xls", ".ods"), (".jsonl", ".ndjson")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tailwise.common.errors import TailwiseError
 from tailwise.data.listing import Listing
-from tailwise.errors import TailwiseError
 
 
 @dataclass(frozen=True)

@@ -3,19 +3,19 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tailwise.common.errors import TailwiseError, some
+from tailwise.common.progress import log
 from tailwise.data.listing import Item, Listing, stamp_files
-from tailwise.data.readers import columns, split_columns, splits, tables
+from tailwise.data.readers import columns, split_columns, splits
 from tailwise.data.readers.found import Found, NoGroups, by_split
 from tailwise.data.readers.table import Table
-from tailwise.errors import TailwiseError, some
-from tailwise.progress import log
 from tailwise.settings import Reading
 
 _BATCH_BYTES = 2**24
@@ -57,6 +57,11 @@ class Shards:
                         image = image["bytes"] or (image.get("path") and path.parent / image["path"])
                     yield Item(f"{path}, row {row}", image or b"")
                 start += len(batch)
+
+    def names(self, rows: np.ndarray) -> list[str]:
+        starts = np.cumsum([0, *map(_length, self.paths)])
+        shards = np.searchsorted(starts, rows, "right") - 1
+        return [f"{self.paths[shard].name}, row {row - starts[shard]}" for shard, row in zip(shards, rows, strict=True)]
 
     def stamp(self) -> str:
         return stamp_files(self.paths)
@@ -156,7 +161,10 @@ def _read_shards(paths: Sequence[Path], split: str | None, reading: Reading, *, 
         log.warning(f"Ignoring {len(table) - len(listing):,} rows without a label in {table.name}.")
     about, marks = [f"images in {image!r}", labels.about], list[str | None]([split] * len(table))
     if group is not None:
-        listing, about = tables.with_groups(listing, table.columns[group]), [*about, f"groups in {table.title(group)}"]
+        listing, about = (
+            replace(listing, groups=np.array(table.columns[group])),
+            [*about, f"groups in {table.title(group)}"],
+        )
     may_mark, labelled = split not in splits.HELD and not reading.ignores_splits, table.select(listing.rows.tolist())
     if may_mark and (own := split_columns.read(labelled, reading.split_column, labels.columns)):
         about.append(own[1])

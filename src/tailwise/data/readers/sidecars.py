@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tailwise import progress
+from tailwise.common import progress
+from tailwise.common.errors import TailwiseError, some
 from tailwise.data.readers import columns, formats, split_columns, splits, tables
 from tailwise.data.readers.finder import Finder
 from tailwise.data.readers.folders import Tree
 from tailwise.data.readers.found import Found
-from tailwise.errors import TailwiseError, some
 from tailwise.settings import Reading
 
 _USUAL = ("_classes.csv", "metadata.jsonl", "metadata.csv")
@@ -41,7 +41,7 @@ def read(tree: Tree, files: Sequence[Path], reading: Reading) -> Found | None:
     if len(paths) > 1 and (None in marks.values() or len(set(marks.values())) < len(paths)) and not usual:
         raise TailwiseError(f"{tree.root} has several tables: {some([path.name for path in paths])}. Pass one of them.")
     parts = {str(path): tables.read_file(path, reading, finders[path.parent], marks[path]) for path in paths}
-    return tables.listed(parts, reading, some([path.relative_to(tree.root).as_posix() for path in paths], 3))
+    return tables.listed(parts, reading, some([path.relative_to(tree.root).as_posix() for path in paths], 3), tree.root)
 
 
 def _describes_images(path: Path, reading: Reading, finder: Finder, tree: Tree) -> bool:

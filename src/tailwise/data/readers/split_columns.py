@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Sequence
 
+from tailwise.common.errors import TailwiseError
 from tailwise.data.readers import splits, words
 from tailwise.data.readers.found import NoSplits
 from tailwise.data.readers.splits import HELD
 from tailwise.data.readers.table import Table
-from tailwise.errors import TailwiseError
 
 _CERTAIN = {"split", "splits", "partition"}
 _LIKELY = {*_CERTAIN, "set", "subset", "dataset", "usage", "use", "fold", "phase", "stage", "mode", "purpose"}

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from tailwise.common.errors import TailwiseError
 from tailwise.data import names
 from tailwise.data.readers import words
-from tailwise.errors import TailwiseError
 
 TITLE_ROWS = 30
 _SHOWN = 20  # columns in a message

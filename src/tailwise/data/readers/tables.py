@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tailwise.common.errors import TailwiseError, some
+from tailwise.common.progress import log
 from tailwise.data import names
 from tailwise.data.listing import Files, Listing
 from tailwise.data.readers import columns, formats, split_columns, splits
@@ -16,8 +18,6 @@ from tailwise.data.readers.finder import Finder
 from tailwise.data.readers.found import Found, NoGroups, NoSplits, by_split
 from tailwise.data.readers.table import Table
 from tailwise.data.walk import unlisted
-from tailwise.errors import TailwiseError, some
-from tailwise.progress import log
 from tailwise.settings import Reading
 
 
@@ -142,7 +142,7 @@ def _by_folder(files: Sequence[Path], texts: Sequence[str], labels: Sequence[str
     return []
 
 
-def listed(parts: Mapping[str, Rows], reading: Reading, form: str) -> Found:
+def listed(parts: Mapping[str, Rows], reading: Reading, form: str, root: Path) -> Found:
     """One listing of the rows of several files, by their names."""
     rows: dict[Path, Row] = {}
     written, source = [row for part in parts.values() for row in part.rows], some(list(parts), 3)
@@ -159,14 +159,9 @@ def listed(parts: Mapping[str, Rows], reading: Reading, form: str) -> Found:
         log.warning(f"Ignoring {len(written) - len(rows):,} rows of {source} that repeat an image.")
     if others := unlisted(list(rows)):
         log.info(f"{len(others):,} images beside those of {source} have no row there, such as {others[0].name}.")
-    listing = Listing.of(Files(list(rows)), (row.label for row in rows.values()))
+    listing = Listing.of(Files(list(rows), root), (row.label for row in rows.values()))
     if reading.group_column:
-        listing = with_groups(listing, [row.group for row in rows.values()])
+        listing = replace(listing, groups=np.array([row.group for row in rows.values()]))
     marks = [None if reading.ignores_splits else row.split for row in rows.values()]
     about = "; ".join(dict.fromkeys(part.about for part in parts.values()))
     return Found(by_split(listing, marks), f"{form} ({about})", is_typed=True)
-
-
-def with_groups(listing: Listing, groups: Sequence[str]) -> Listing:
-    """A row without a group is a group of its own."""
-    return replace(listing, groups=np.array([group or f"\n{row}" for row, group in enumerate(groups)]))

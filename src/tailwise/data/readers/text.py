@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
+from tailwise.common.errors import TailwiseError
 from tailwise.data.readers import splits, words
 from tailwise.data.readers.table import TITLE_ROWS, Line, Table, usual_headings
 from tailwise.data.walk import IMAGE_SUFFIXES
-from tailwise.errors import TailwiseError
 
 _SEPARATORS = ",;\t|"
 _PATH_END = re.compile(rf"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})[\"']?(?=\s|$)", re.IGNORECASE)

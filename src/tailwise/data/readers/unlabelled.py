@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from tailwise.common.errors import TailwiseError
+from tailwise.common.progress import log
 from tailwise.data.depth import Unreadable
 from tailwise.data.listing import Item
 from tailwise.data.readers import columns, formats, is_parquet, opening, tables
 from tailwise.data.readers.finder import Finder
 from tailwise.data.readers.table import Table
 from tailwise.data.walk import images_in
-from tailwise.errors import TailwiseError
-from tailwise.progress import log
 from tailwise.settings import Reading
 
 

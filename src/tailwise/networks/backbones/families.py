@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from tailwise.errors import TailwiseError
+from tailwise.common.errors import TailwiseError
 
 POOLING = "tailwise_pooling"  # the key that a model's copy of the configuration keeps it under
 FAMILIES = {

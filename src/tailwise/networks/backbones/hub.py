@@ -11,9 +11,9 @@ from typing import Any
 
 import safetensors.torch
 
-from tailwise.errors import TailwiseError, unknown
+from tailwise.common.errors import TailwiseError, unknown
+from tailwise.common.progress import console
 from tailwise.networks.backbones import families, preprocessing
-from tailwise.progress import console
 from tailwise.settings import OWN_BACKBONES
 
 _CONVERSION = (

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from tailwise import files
-from tailwise.errors import TailwiseError
+from tailwise.common import files
+from tailwise.common.errors import TailwiseError
 from tailwise.networks.backbones.quiet import quiet
 from tailwise.settings import Framing
 

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from tailwise.errors import TailwiseError, some
+from tailwise.common.errors import TailwiseError, some
 from tailwise.networks.backbones.families import POOLING, pooled
 from tailwise.networks.backbones.hub import Source
 from tailwise.networks.backbones.quiet import quiet

@@ -1,12 +1,13 @@
 """ResNet-32 for small images (He et al., "Deep Residual Learning for Image Recognition")."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tailwise.networks.heads import EXPERTS
+from tailwise.networks.kernels import stages
+from tailwise.networks.outputs import EXPERTS
 
 BLOCKS = 5  # in each stage
 
@@ -76,14 +77,26 @@ class ResNet32(nn.Module):
         _initialise(self, "fan_out" if conv_shortcuts else "fan_in")
 
     def forward(self, images: Tensor) -> Tensor:
+        if fast := stages.covering(self, images):
+            return pooled(self._on_kernels(fast, images, relu=True)[-1])
         return pooled(self.end(self.stages(self.stem(images))))
 
     def maps(self, images: Tensor) -> list[Tensor]:
         """Each stage's output before its ReLU; the last as it is pooled."""
+        if fast := stages.covering(self, images):
+            return self._on_kernels(fast, images, relu=False)
         maps = [self.stem(images)]
         for stage in self.stages:
             maps.append(stage(maps[-1].clone()))
         return [*maps[1:-1], self.end(maps[-1])]
+
+    def _on_kernels(self, fast: Any, images: Tensor, *, relu: bool) -> list[Tensor]:
+        """Each stage's output; the first two after their ReLU only if `relu`."""
+        first, *later = self.stages
+        ends = [stages.first(fast, self.stem, first, images, relu=relu)]
+        for stage, last in zip(later, (relu, isinstance(self.end, nn.ReLU)), strict=True):
+            ends.append(stages.later(fast, stage, ends[-1] if relu else ends[-1].relu(), relu=last))
+        return ends
 
 
 class ExpertResNet32(nn.Module):
@@ -98,5 +111,6 @@ class ExpertResNet32(nn.Module):
         _initialise(self, "fan_in")
 
     def forward(self, images: Tensor) -> Tensor:
-        shared = self.shared(images)
+        fast = stages.covering(self, images)
+        shared = stages.first(fast, self.shared[0], self.shared[1], images, relu=True) if fast else self.shared(images)
         return torch.cat([pooled(expert(shared.clone()).relu_()) for expert in self.experts], 1)

@@ -1,0 +1,94 @@
+"""Ranking unlabelled images, so that the few worth labelling come first."""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from tailwise.common import progress
+from tailwise.common.errors import TailwiseError, unknown
+from tailwise.common.progress import log
+from tailwise.data import names
+from tailwise.data.listing import Item
+from tailwise.engine.hardware import Hardware
+from tailwise.evaluation import predictions
+from tailwise.networks.predictor import Response
+from tailwise.store.trained import Trained
+
+Score = Callable[[Response], Tensor]
+_BEHIND = 1000  # more than any log-odds
+
+
+class Match(NamedTuple):
+    """An image that `find` ranked, with the model's own answer for it. `path` is "image N" for one in memory."""
+
+    path: str
+    score: float
+    label: str
+    confidence: float
+
+
+def by_class(trained: Trained, name: str) -> Score:
+    """The log-odds of the class, which still differ where probabilities round to 1. Unknown images come last."""
+    found = names.among(trained.classes, [name])
+    if len(found) != 1:
+        raise unknown("class", name, trained.classes)
+    label, calibration = trained.classes.index(found[0]), trained.calibration
+
+    def score(response: Response) -> Tensor:
+        logits = response.logits / calibration.temperature
+        own = logits[:, label].clone()
+        logits[:, label] = -float("inf")
+        return own - logits.logsumexp(1) - _BEHIND * (response.distances > (calibration.limit or float("inf")))
+
+    return score
+
+
+def by_likeness(trained: Trained, example: Iterable[Item], hardware: Hardware) -> Score:
+    """The cosine to the example's features."""
+    block, response = next(predictions.responses(trained, example, hardware))
+    if len(block.names) > 1:
+        raise TailwiseError("--like takes one image.")
+    if block.errors[0]:
+        raise TailwiseError(f"Cannot read {block.names[0] or 'the example'}: {block.errors[0]}.")
+    return lambda other: F.cosine_similarity(other.features, response.features)
+
+
+def by_unfamiliarity(trained: Trained) -> Score:
+    """The distance from all that was learnt, as a share of the limit past which `predict` answers unknown."""
+    limit = trained.calibration.limit
+    if limit is None:
+        raise TailwiseError(
+            "This model cannot tell what is unfamiliar. That needs the recipe frozen and ten images or more; a model "
+            "of format 1 can once it is extended or edited."
+        )
+    return lambda response: response.distances / limit
+
+
+def best(trained: Trained, items: Iterable[Item], score: Score, limit: int, hardware: Hardware) -> list[Match]:
+    """Only the best so far are held, so memory does not grow with the number of images."""
+    if limit < 1:
+        raise TailwiseError(f"The limit must be 1 or more, not {limit}.")
+    decision, seen, failed, last = trained.decision(), 0, 0, ""
+
+    def matches() -> Iterator[Match]:
+        nonlocal seen, failed, last
+        with progress.bar("Looking through the images", None) as advance:
+            for block, response in predictions.responses(trained, items, hardware):
+                answers = predictions.decided(block, response, decision, trained.classes, 1, 0)
+                for answer, value in zip(answers, score(response).tolist(), strict=True):
+                    path, seen = answer.path or f"image {seen}", seen + 1
+                    if answer.label is None or answer.confidence is None:
+                        failed, last = failed + 1, f"{path}: {answer.error}"
+                    else:
+                        yield Match(path, value, answer.label, answer.confidence)
+                advance(len(block.names))
+
+    found = heapq.nlargest(limit, matches(), key=lambda match: match.score)
+    if failed and not found:
+        raise TailwiseError(f"No image could be read. The last was {last}.")
+    if failed:
+        log.warning(f"{failed:,} of {seen:,} images could not be read, such as {last}.")
+    return found

@@ -1,0 +1,117 @@
+"""The commands that look after data and models."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import tailwise
+from tailwise.cli import spreadsheet, tables
+from tailwise.cli.options import (
+    READING,
+    STRICT,
+    TEST,
+    CsvFile,
+    Data,
+    Device,
+    Json,
+    ModelFolder,
+    Out,
+    Overwrite,
+    with_flags,
+)
+from tailwise.common.errors import TailwiseError
+from tailwise.common.progress import log
+
+
+@with_flags(TEST | READING)
+def inspect(data: Data, as_json: Json = False, **given: Any) -> None:
+    """Count the classes, and find missing, broken and repeated images."""
+    findings = tailwise.inspect(data, **given)
+    if as_json:
+        print(json.dumps(findings, indent=2))
+    else:
+        tables.inspection(findings)
+
+
+def review(
+    model: ModelFolder,
+    out: CsvFile = None,
+    limit: Annotated[int | None, Option(min=1, help="List only the first so many.")] = None,
+    overwrite: Overwrite = False,
+    device: Device = "auto",
+) -> None:
+    """List doubtful training labels, as CSV. Correct its column 'label', and pass it to extend."""
+    spreadsheet.check(out, [], overwrite=overwrite)
+    doubts = tailwise.load(model, device=device).review()
+    tables.review(doubts)
+    spreadsheet.write([("path", "label", "suggestion", "reason", "score"), *doubts[:limit]], out)
+
+
+def edit(
+    model: ModelFolder,
+    out: Out,
+    rename: Annotated[list[str] | None, Option(metavar="OLD NEW", help="Two classes with one name are merged.")] = None,
+    drop: Annotated[list[str] | None, Option(metavar="CLASS", help="Remove a class and its images.")] = None,
+    forget: Annotated[list[Path] | None, Option(metavar="IMAGES", help="A file, a folder or a table.")] = None,
+    forget_group: Annotated[list[str] | None, Option(metavar="GROUP", help="A value of the group column.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the model in --out.")] = False,
+    device: Device = "auto",
+) -> None:
+    """Rename, merge or drop classes, or forget images. Each flag may be repeated. MODEL is not changed."""
+    edited = tailwise.load(model, device=device).edit(
+        out,
+        rename=_pairs(rename),
+        drop=drop or (),
+        forget=forget or None,
+        forget_group=forget_group or (),
+        overwrite=overwrite,
+    )
+    tables.run(edited.metrics)
+    log.info(f"The edited model is in {out}.")
+    if forget or forget_group:
+        log.info(f"{model} still holds those images' data, and so may the cache: see `tailwise cache --help`.")
+
+
+@with_flags(READING | STRICT)
+def calibrate(
+    model: ModelFolder,
+    out: Out,
+    data: Annotated[str | None, Argument(metavar="[DATA]", help="Labelled images that it has not learnt.")] = None,
+    recall: Annotated[list[str] | None, Option(metavar="CLASS 0.95", help="May be repeated. 0 removes one.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the model in --out.")] = False,
+    device: Device = "auto",
+    **given: Any,
+) -> None:
+    """Fit the confidence to your own images, and set the recall that a class must reach. MODEL is not changed."""
+    recalls = {name: _share(text) for name, text in _pairs(recall)}
+    loaded = tailwise.load(model, device=device)
+    tables.run(loaded.calibrate(data, out, recall=recalls, overwrite=overwrite, **given).metrics, "validation")
+    log.info(f"The calibrated model is in {out}.")
+
+
+def _pairs(values: list[str] | None) -> list[tuple[str, str]]:
+    return list(zip(values[::2], values[1::2], strict=True)) if values else []
+
+
+def _share(text: str) -> float:
+    try:
+        return float(text.removesuffix("%").replace(",", ".")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        raise TailwiseError(f"--recall takes a class and then a number such as 0.95, not {text!r}.") from None
+
+
+def cache(
+    images: Annotated[list[Path] | None, Argument(metavar="[IMAGES]...", help="Clear only these.")] = None,
+    clear: Annotated[bool, Option("--clear", help="Delete what it holds, of IMAGES or of all.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show how large the cache of features and decoded images is, or clear it."""
+    about = tailwise.cache(clear=clear, images=images or None)
+    if images:
+        log.info(f"Cleared {about['cleared']:,} embeddings of those images, and all decoded pixels.")
+    if as_json:
+        print(json.dumps(about, indent=2))
+    else:
+        tables.cache(about)

@@ -1,0 +1,85 @@
+"""The commands that train."""
+
+import logging
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import tailwise
+from tailwise.cli import tables
+from tailwise.cli.options import (
+    STUDYING,
+    TRAINING,
+    Data,
+    ModelFolder,
+    Out,
+    with_flags,
+)
+from tailwise.common.progress import log
+
+
+def demo(
+    out: Annotated[Path | None, Option(help="Keep the images and the models in this folder.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier demo in --out.")] = False,
+) -> None:
+    """Take a tour on handwritten digits, offline. It trains, extends, predicts and reports."""
+    from tailwise.cli.tour import tour
+
+    log.info("Training four small models on scikit-learn's digits...")
+    log.setLevel(logging.WARNING)
+    with tempfile.TemporaryDirectory() as scratch:
+        tables.tour(tour(out or Path(scratch), overwrite=overwrite))
+    print(f"Open {out / 'model' / 'report.html'} to see the report." if out else "Pass --out DIR to keep the reports.")
+
+
+@with_flags(TRAINING)
+def train(data: Data, out: Out, **given: Any) -> None:
+    """Train a classifier and save it."""
+    tables.run(tailwise.train(data, out, **given).metrics)
+    log.info(f"The model is in {out}. Open {out / 'report.html'} to see what it gets wrong.")
+
+
+@with_flags(TRAINING)
+def extend(model: ModelFolder, data: Data, out: Out, **given: Any) -> None:
+    """Teach a model new classes, more images or corrected labels. MODEL is not changed."""
+    tables.run(tailwise.load(model, device="cpu").extend(data, out, **given).metrics)
+    log.info(f"The extended model is in {out}, with its report.html.")
+
+
+@with_flags(TRAINING)
+def stream(
+    data: Data,
+    out: Out,
+    tasks: Annotated[int, Option(help="Equal tasks to split the classes into, the base task not counted.")],
+    base: Annotated[int, Option(help="Classes in a first task before those.")] = 0,
+    order: Annotated[str, Option(help="shuffled, or ordered (largest classes first).")] = "shuffled",
+    **given: Any,
+) -> None:
+    """Learn the classes task by task, and measure forgetting."""
+    tables.stream(tailwise.stream(data, out, tasks=tasks, base=base, order=order, **given))
+    log.info(f"The scores, report.html and each phase's model are in {out}.")
+
+
+@with_flags(STUDYING)
+def study(
+    name: Annotated[str, Argument(metavar="NAME|FILE", help="A study from `tailwise list`, or a TOML file.")],
+    data: Annotated[str, Option("--data", metavar="DATA", help="The images, as for train.")],
+    out: Annotated[Path, Option(help="The folder to write to. Studies that share one share their runs.")],
+    seeds: Annotated[int, Option(help="How often to repeat each run.")] = 1,
+    scale: Annotated[float, Option(metavar="FRACTION", help="Shorten every schedule to this.")] = 1,
+    only: Annotated[
+        list[str] | None,
+        Option(metavar="FILTER", help="A row, column, method or KEY=VALUE. Commas mean 'or'; repeating it, 'and'."),
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the runs and estimate their time.")] = False,
+    **given: Any,
+) -> None:
+    """Run a grid of experiments, and make its tables and plots."""
+    outcome = tailwise.study(name, data, out, seeds=seeds, scale=scale, only=only or (), dry_run=dry_run, **given)
+    if dry_run:
+        tables.planned(outcome["runs"])
+    else:
+        tables.markdown(outcome["folder"] / "tables.md")
+        log.info(f"The tables and plots are in {outcome['folder']}, and together in {out / 'report.html'}.")

@@ -1,0 +1,51 @@
+"""What the cache holds, and clearing it. Downloaded data sets are not its to delete."""
+
+import re
+import sqlite3
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from tailwise.common import files
+from tailwise.common.errors import TailwiseError
+from tailwise.data import embedding, fingerprints
+from tailwise.data.readers import unlabelled
+from tailwise.settings import Reading
+
+KINDS = ("features", "decoded", "digests", "ranges", "preprocessing", "kernels")
+
+
+def _files(kind: str) -> list[Path]:
+    """Each is named after a hash, so nothing else is touched even if TAILWISE_CACHE is a folder of the user's."""
+    return [path for path in (files.cache_folder() / kind).glob("*") if re.search("[0-9a-f]{32}", path.name)]
+
+
+def cache(*, clear: bool = False, images: Any = None) -> dict[str, Any]:
+    """The cache's "folder" and the "bytes" of each kind in it, after any clearing.
+
+    `clear` empties it. With `images` (files, folders or tables), only their features go, and "cleared" counts them.
+    The files of decoded pixels have no index of their images, so those all go either way.
+
+    >>> sorted(cache())
+    ['bytes', 'cleared', 'folder']
+    """
+    if images is not None and not clear:
+        raise TailwiseError("To clear these images from the cache, pass --clear too.")
+    cleared = 0 if images is None else _forget(unlabelled.items(images, Reading()))
+    for kind in (KINDS if images is None else ["decoded"]) if clear else ():
+        for path in _files(kind):
+            path.unlink(missing_ok=True)
+    sizes = {kind: sum(path.stat().st_size for path in _files(kind)) for kind in KINDS}
+    return {"folder": str(files.cache_folder()), "bytes": sizes, "cleared": cleared}
+
+
+def _forget(items: Iterable[Any]) -> int:
+    keys = []
+    for item in items:
+        if (key := fingerprints.of_file(item.content)) is None:
+            raise TailwiseError(f"Cannot open {item.name or 'an image'} as a file. Without it, clear the whole cache.")
+        keys.append(key)
+    try:
+        return sum(embedding.forget(path, keys) for path in _files("features") if path.suffix == ".sqlite")
+    except sqlite3.Error as error:
+        raise TailwiseError(f"Cannot change the feature cache: {error}. Clear all of it.") from error

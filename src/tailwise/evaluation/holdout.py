@@ -1,0 +1,58 @@
+"""Setting images aside for validation. No class ever loses its last training image."""
+
+import warnings
+import zlib
+
+import numpy as np
+from sklearn.model_selection import StratifiedGroupKFold
+
+from tailwise.data.listing import Labelled
+from tailwise.settings import Validating
+
+
+def choose(data: Labelled, pictures: np.ndarray, groups: np.ndarray, settings: Validating) -> np.ndarray:
+    """A mask that keeps together the copies of one of the `pictures`, and the images of one of the `groups`."""
+    firsts = np.unique(pictures, return_index=True)[1]
+    if any(groups):
+        merged = {picture: group for picture, group in zip(pictures, groups, strict=True) if group}
+        names = np.array(
+            [group or merged.get(picture) or f"\n{picture}" for picture, group in zip(pictures, groups, strict=True)]
+        )
+        held = by_group(data, names, settings.validation, settings.seed)
+        # A picture in two groups may have been parted all the same. Then its copies are all learnt.
+        return held & ~np.isin(pictures, pictures[~held])
+    held = np.zeros(len(data), dtype=bool)
+    held[np.sort(firsts)] = by_image(data.select(np.sort(firsts)), settings.validation, settings.seed)
+    held = held[firsts][pictures]
+    for rows in data.rows_by_class():
+        if len(rows) and held[rows].all():
+            held[pictures == pictures[rows[0]]] = False
+    return held
+
+
+def by_image(data: Labelled, fraction: float, seed: int) -> np.ndarray:
+    """A mask of `fraction` of each class.
+
+    A class's draw depends on its name and not on the other classes, so it is the same whether the classes
+    arrive together or phase by phase.
+    """
+    held = np.zeros(len(data), dtype=bool)
+    for name, rows in zip(data.classes, data.rows_by_class(), strict=True):
+        rng = np.random.default_rng([seed, zlib.crc32(name.encode(errors="replace"))])
+        held[rng.permutation(rows)[: min(round(fraction * len(rows)), max(0, len(rows) - 1))]] = True
+    return held
+
+
+def by_group(data: Labelled, groups: np.ndarray, fraction: float, seed: int) -> np.ndarray:
+    """A mask of whole groups: the stratified fold that can score the most classes, and then the nearest in size."""
+    folds = min(max(2, round(1 / fraction)), 20, len(set(groups)), int(data.counts.max()))
+    if folds < 2:
+        return np.zeros(len(data), dtype=bool)
+    with warnings.catch_warnings(action="ignore"):  # of classes with fewer images than there are folds
+        splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=seed % 2**32)
+        candidates = [np.isin(groups, groups[rows]) for _, rows in splitter.split(groups, data.labels, groups)]
+    for held in candidates:
+        for rows in data.rows_by_class():
+            if len(rows) and held[rows].all():
+                held[groups == groups[rows[0]]] = False
+    return max(candidates, key=lambda held: (len(set(data.labels[held])), -abs(held.mean() - fraction)))

@@ -1,0 +1,62 @@
+"""Scores, with their intervals, and the curves that the report draws."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import precision_recall_curve
+
+from tailwise.evaluation.answers import Answers
+from tailwise.metrics.intervals import interval
+from tailwise.metrics.scores import Scores, score
+from tailwise.networks.predictor import Decision
+
+_RAREST, _POINTS, _BINS = 6, 60, 10
+
+
+def scores(answers: Answers, decision: Decision, counts: np.ndarray) -> Scores:
+    """Each image is scored by its likeliest class, even if `predict` would turn it away."""
+    _, chosen, is_far = decision(answers.logits, answers.distances)
+    labels, predicted, of = answers.labels, chosen.numpy(), answers.of
+    clusters = np.arange(len(labels)) if of.clusters is None else of.clusters
+    return score(labels, predicted, of.images.classes, counts.tolist()) | {
+        "intervals": {
+            "accuracy": interval(labels == predicted, np.zeros_like(labels), clusters),
+            "balanced_accuracy": interval(labels == predicted, labels, clusters),
+        },
+        "turned_away": float(is_far.float().mean()),
+        "unknown_labels": dict(of.unknown_labels),
+        "already_learnt": of.already_learnt,
+        "scored_learnt_images": of.is_learnt,
+    }
+
+
+def curves(answers: Answers, decision: Decision, counts: np.ndarray) -> dict[str, Any]:
+    probabilities, chosen, _ = (part.numpy() for part in decision(answers.logits, answers.distances))
+    labels, classes = answers.labels, answers.of.images.classes
+    rarest = [label for label in np.argsort(counts, kind="stable") if (labels == label).any()][:_RAREST]
+    return {
+        "reliability": reliability(probabilities[np.arange(len(labels)), chosen], chosen == labels),
+        "precision_recall": {classes[c]: _precision_recall(labels == c, probabilities[:, c]) for c in rarest},
+    }
+
+
+def reliability(confidence: np.ndarray, is_right: np.ndarray) -> list[dict[str, float]]:
+    """For each tenth of confidence that occurs: its mean, and how often those answers are right."""
+    bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
+    return [
+        {
+            "confidence": float(confidence[rows].mean()),
+            "accuracy": float(is_right[rows].mean()),
+            "images": int(rows.sum()),
+        }
+        for rows in (bins == number for number in np.unique(bins))
+    ]
+
+
+def _precision_recall(is_member: np.ndarray, probability: np.ndarray) -> dict[str, list[float]]:
+    """The best precision at each recall."""
+    precision, recall, _ = precision_recall_curve(is_member, probability)
+    levels = np.unique(recall[recall > 0])
+    levels = levels[np.unique(np.linspace(0, len(levels) - 1, _POINTS).round().astype(int))]
+    best = [float(precision[recall >= level].max()) for level in levels]
+    return {"recall": levels.round(4).tolist(), "precision": np.round(best, 4).tolist()}

@@ -1,0 +1,350 @@
+"""A trained classifier as users hold it, and the two ways to get one.
+
+Training's packages are imported only where they are needed, so that predicting starts quickly.
+"""
+
+import copy
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tailwise.audit import find
+from tailwise.audit.find import Match
+from tailwise.common import ranks
+from tailwise.common.errors import TailwiseError
+from tailwise.data.readers import unlabelled
+from tailwise.engine.hardware import Hardware
+from tailwise.evaluation import predictions
+from tailwise.evaluation.predictions import Prediction
+from tailwise.settings import Reading, Runtime
+from tailwise.store import export, folder
+from tailwise.store.destination import Destination, claim
+from tailwise.store.trained import Trained
+
+if TYPE_CHECKING:
+    from tailwise.audit.review import Doubt
+
+Folder = str | os.PathLike[str]
+Columns = str | int | Sequence[str | int]
+
+
+class Model:
+    """A trained classifier. Get one from `tailwise.train` or `tailwise.load`.
+
+    No method changes it: `extend`, `edit` and `calibrate` each return a new model.
+
+    >>> model = tailwise.load("model")
+    >>> model.classes
+    ['hat', 'shirt', 'shoes']
+    """
+
+    def __init__(self, trained: Trained, runtime: Runtime, path: Path | None) -> None:
+        self._trained, self._runtime = trained, runtime.part(Runtime)
+        self._folders = [path.resolve()] if path else []  # all that it was opened from or saved to
+
+    def __repr__(self) -> str:
+        return f"<tailwise.Model: {len(self.classes)} classes, {self.settings.get('method')}>"
+
+    @property
+    def classes(self) -> list[str]:
+        """The names of the classes, with those that `extend` added last."""
+        return list(self._trained.classes)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """How many images each class has been trained on."""
+        return dict(zip(self._trained.classes, self._trained.catalogue.counts.tolist(), strict=True))
+
+    @property
+    def levels(self) -> dict[str, int]:
+        """Each class's level in the curriculum."""
+        return dict(zip(self._trained.classes, self._trained.levels.tolist(), strict=True))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting of the latest phase."""
+        return copy.deepcopy(self._trained.run["settings"])
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The latest phase's scores, as in metrics.json."""
+        return copy.deepcopy(self._trained.records.metrics)
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """One record for each epoch of the latest phase, as in history.jsonl."""
+        return copy.deepcopy(self._trained.records.history)
+
+    def predict(
+        self,
+        images: Any,
+        *,
+        top_k: int = 1,
+        min_confidence: float = 0,
+        prior: str | None = None,
+        always_answer: bool = False,
+        path_column: Columns = (),
+        image_folder: Folder | None = None,
+    ) -> list[Prediction]:
+        """Label one image or many, and return a list. `predict_each` describes the arguments.
+
+        >>> model.predict("photos/hat/000.png")[0].label
+        'hat'
+        """
+        answering: dict[str, Any] = {"min_confidence": min_confidence, "prior": prior, "always_answer": always_answer}
+        return list(
+            self.predict_each(images, top_k=top_k, path_column=path_column, image_folder=image_folder, **answering)
+        )
+
+    def predict_each(
+        self,
+        images: Any,
+        *,
+        top_k: int = 1,
+        min_confidence: float = 0,
+        prior: str | None = None,
+        always_answer: bool = False,
+        path_column: Columns = (),
+        image_folder: Folder | None = None,
+    ) -> Iterator[Prediction]:
+        """Yield a `Prediction` for each image, in constant memory however many there are.
+
+        - `images`: files, folders, tables, DataFrames, Pillow images, arrays or tensors.
+        - `top_k`: how many of the likeliest classes to list.
+        - `min_confidence`: answer "unknown" below this.
+        - `prior`: take the classes to be equally common ("uniform") or as common as in "training".
+        - `always_answer`: give a class even to an image that is far from all that the model has learnt.
+        - `path_column`, `image_folder`: where a table's images are, if that is not plain.
+
+        >>> [name for name, confidence in next(model.predict_each("photos/hat", top_k=1)).top]
+        ['hat']
+        """
+        items = unlabelled.items(images, Reading.parse({"path_column": path_column, "images": image_folder}))
+        decision = self._trained.decision(prior, always_answer=always_answer)
+        return predictions.predict(self._trained, items, self._hardware(), decision, top_k, min_confidence)
+
+    def evaluate(
+        self, data: Any, *, prior: str | None = None, keep_copies: bool = False, **reading: Any
+    ) -> dict[str, Any]:
+        """Score labelled images: the test split, if `data` has splits. Classes are matched by name.
+
+        Images that the model has learnt are left out, unless `keep_copies` is true. `reading` takes the settings
+        for tables, such as `label_column`.
+
+        >>> model.evaluate("test-photos")["balanced_accuracy"]
+        1.0
+        """
+        from tailwise.evaluation.scores import scores
+        from tailwise.training.reassessing import answers_for
+
+        decision, options = self._trained.decision(prior), Reading.parse(reading)
+        answers, _ = answers_for(self._trained, data, options, self._hardware(), keep_copies=keep_copies)
+        return scores(answers, decision, self._trained.catalogue.counts)
+
+    def extend(
+        self,
+        data: Any,
+        out: Folder | None = None,
+        *,
+        test: Any = None,
+        recipe: Folder | None = None,
+        resume: bool = False,
+        overwrite: bool = False,
+        **settings: Any,
+    ) -> "Model":
+        """A new model that also knows `data`: new classes, more images of known ones, or corrected labels.
+
+        Images that the model has already are not counted again. Its saved settings apply, unless `recipe` or
+        `settings` say otherwise. The other arguments are those of `train`.
+
+        >>> model.extend("new-photos").classes
+        ['hat', 'shirt', 'shoes', 'scarf']
+        """
+        from tailwise.training import phase, plan
+
+        ranks.join()
+        resolved = plan.for_extending(self._trained, recipe, settings)
+        with self._elsewhere(out, resume=resume, overwrite=overwrite) as destination:
+            trained = phase.extend(
+                resolved, data, test, self._trained, destination, needs_groups="group_column" in settings
+            )
+        return Model(trained, resolved.settings, destination.path)
+
+    def edit(
+        self,
+        out: Folder | None = None,
+        *,
+        rename: Mapping[str, str] | Iterable[tuple[str, str]] = (),
+        drop: str | Iterable[str] = (),
+        forget: Any = None,
+        forget_group: str | int | Iterable[str | int] = (),
+        overwrite: bool = False,
+    ) -> "Model":
+        """A new model with classes renamed, merged or dropped, or with images forgotten. It needs no old photos.
+
+        - `rename`: old names to new ones. Two classes that get one name are merged.
+        - `drop`: classes to remove, with all their images.
+        - `forget`: images, in any form that `predict` takes, or their names in a review.
+        - `forget_group`: values of the group column.
+
+        >>> model.edit(rename={"hat": "cap"}, drop="shoes").classes
+        ['cap', 'shirt']
+        """
+        from tailwise.training import editing, phase, plan
+
+        pairs = [(str(old), str(new)) for old, new in (rename.items() if isinstance(rename, Mapping) else rename)]
+        with self._elsewhere(out, overwrite=overwrite) as destination:
+            resolved = plan.for_editing(self._trained, self._runtime)
+            trained = editing.edit(self._trained, resolved, pairs, _texts(drop), forget, _texts(forget_group))
+            return Model(
+                phase.reported(phase.saved(trained, destination), destination), self._runtime, destination.path
+            )
+
+    def review(self, *, limit: int | None = None) -> list["Doubt"]:
+        """The training images whose labels deserve a look, the most doubtful first; then conflicts and outliers.
+
+        Each has a `path`, `label`, `suggestion`, `reason` and `score`. With its labels corrected, the list can go
+        straight into `extend`.
+
+        >>> [(doubt.label, doubt.suggestion) for doubt in model.review(limit=1)]
+        [('shirt', 'shoes')]
+        """
+        from tailwise.training import plan, reassessing
+
+        if limit is not None and limit < 1:
+            raise TailwiseError(f"The limit must be 1 or more, not {limit}.")
+        return reassessing.doubts(self._trained, plan.for_editing(self._trained, self._runtime))[:limit]
+
+    def calibrate(
+        self,
+        data: Any = None,
+        out: Folder | None = None,
+        *,
+        recall: Mapping[str, float] | Iterable[tuple[str, float]] = (),
+        overwrite: bool = False,
+        **reading: Any,
+    ) -> "Model":
+        """A new model whose confidence is fitted to the labelled images in `data`, or else by cross-validation.
+
+        `recall` names classes that must be found at least so often, whatever that costs in precision.
+
+        >>> careful = model.calibrate(recall={"hat": 0.8})
+        >>> careful.metrics["operating_points"]["hat"]["after"]["recall"] >= 0.8
+        True
+        """
+        from tailwise.training import phase, plan, reassessing
+
+        recalls = {str(name): value for name, value in dict(recall).items()}
+        with self._elsewhere(out, overwrite=overwrite) as destination:
+            resolved = plan.for_editing(self._trained, self._runtime)
+            trained = reassessing.calibrated(self._trained, resolved, data, Reading.parse(reading), recalls)
+            return Model(
+                phase.reported(phase.saved(trained, destination), destination), self._runtime, destination.path
+            )
+
+    def find(
+        self,
+        images: Any,
+        *,
+        label: str | None = None,
+        like: Any = None,
+        unfamiliar: bool = False,
+        limit: int = 100,
+        path_column: Columns = (),
+        image_folder: Folder | None = None,
+    ) -> list[Match]:
+        """The best `limit` of `images`: the likeliest to be of the class `label`, the most `like` one image, or the
+        most `unfamiliar`. Each has a `path` and a `score`, and the model's own `label` and `confidence`.
+
+        >>> model.find("test-photos", label="hat", limit=1)[0].label
+        'hat'
+        """
+        if (label is not None) + (like is not None) + bool(unfamiliar) != 1:
+            raise TailwiseError("Say what to look for with exactly one of --class, --like and --unfamiliar.")
+        trained, hardware = self._trained, self._hardware()
+        if like is not None:
+            score = find.by_likeness(trained, unlabelled.items(like, Reading()), hardware)
+        else:
+            score = find.by_unfamiliarity(trained) if unfamiliar else find.by_class(trained, str(label))
+        items = unlabelled.items(images, Reading.parse({"path_column": path_column, "images": image_folder}))
+        return find.best(trained, items, score, limit, hardware)
+
+    def export(
+        self, out: Folder, *, prior: str | None = None, always_answer: bool = False, overwrite: bool = False
+    ) -> None:
+        """Write an ONNX file that answers as `predict` does. It holds no catalogue and no memory."""
+        decision = self._trained.decision(prior, always_answer=always_answer)
+        export.write(self._trained, decision, Path(out).expanduser(), overwrite=overwrite)
+
+    def save(self, out: Folder, *, overwrite: bool = False) -> None:
+        """Write the model's folder, with its report.
+
+        >>> model.save("backup")
+        """
+        from tailwise import report
+
+        path = Path(out).expanduser()
+        with ranks.apart(), claim(path, overwrite=overwrite):
+            folder.write(self._trained, path)
+            self._folders.append(path.resolve())
+            if self._trained.records.metrics:
+                report.write(path)
+
+    def _hardware(self) -> Hardware:
+        return Hardware.choose(self._runtime).exact(self._runtime)
+
+    @contextmanager
+    def _elsewhere(self, out: Folder | None, *, resume: bool = False, overwrite: bool) -> Iterator[Destination]:
+        path = None if out is None else Path(out).expanduser()
+        if path and path.exists() and any(own.exists() and own.samefile(path) for own in self._folders):
+            raise TailwiseError(f"tailwise never changes the source model. Choose another folder than {out}.")
+        with claim(out, resume=resume, overwrite=overwrite) as destination:
+            yield destination
+
+
+def _texts(values: Any) -> list[str]:
+    return [str(value) for value in ([values] if isinstance(values, str | int) else values)]
+
+
+def train(
+    data: Any,
+    out: Folder | None = None,
+    *,
+    test: Any = None,
+    recipe: Folder = "frozen",
+    resume: bool = False,
+    overwrite: bool = False,
+    **settings: Any,
+) -> Model:
+    """Train a classifier.
+
+    - `data`: a folder, a table, a DataFrame, a tuple (images, labels), or a PyTorch dataset.
+    - `out`: a folder to checkpoint every epoch in and to save the model to.
+    - `test`: images to score, in place of the data's test split.
+    - `recipe`: the name of a shipped one, or a TOML file.
+    - `resume`, `overwrite`: go on with, or replace, what `out` holds.
+    - `settings`: any of docs/settings.md. They beat the recipe.
+
+    >>> tailwise.train("photos", backbone="my-backbone", epochs=10).counts
+    {'hat': 12, 'shirt': 25, 'shoes': 16}
+    """
+    from tailwise.training import phase, plan
+
+    ranks.join()
+    resolved = plan.for_training(recipe, settings)
+    with claim(out, resume=resume, overwrite=overwrite) as destination:
+        return Model(phase.train(resolved, data, test, destination), resolved.settings, destination.path)
+
+
+def load(path: Folder, *, device: str = "auto", precision: str = "auto") -> Model:
+    """Open a saved model, to work on `device`.
+
+    >>> tailwise.load("model", device="cpu")
+    <tailwise.Model: 3 classes, gradient-reweighting>
+    """
+    runtime = Runtime.parse({"device": device, "precision": precision})
+    Hardware.choose(runtime)  # refuses one that this machine lacks
+    path = Path(path).expanduser()
+    return Model(folder.read(path), runtime, path)

@@ -1,0 +1,51 @@
+"""model.json: all of a model but its tensors."""
+
+from importlib.metadata import version
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, StringConstraints
+
+from tailwise._version import __version__
+from tailwise.networks.predictor import Calibration
+from tailwise.settings import Architecture
+
+FORMAT = 2
+DIGITS = 16
+TENSOR_FILE = rf"^(weights|memory|catalogue|backbone)-[0-9a-f]{{{DIGITS}}}\.safetensors$"
+_TensorFile = Annotated[str, StringConstraints(pattern=TENSOR_FILE)]
+
+
+class Class(BaseModel):
+    name: str
+    count: int = Field(ge=0)
+    level: int = Field(ge=0, le=30)
+    phase: int = Field(ge=1)  # in which it arrived
+
+
+class Run(BaseModel):
+    settings: dict[str, Any]
+    data: str | None
+    parent: str | None
+
+
+class Manifest(BaseModel):
+    format: int
+    versions: dict[str, str]
+    architecture: Architecture
+    encoder_precision: Literal["float32", "bf16"] = "float32"
+    phases: int = Field(ge=1)
+    rule: str
+    calibration: Calibration
+    weights: _TensorFile
+    memory: _TensorFile
+    catalogue: _TensorFile | None  # None only as format 1 is read
+    backbone: _TensorFile | None = None
+    backbone_config: dict[str, Any] | None = None
+    run: Run
+    classes: list[Class] = Field(min_length=2)
+
+
+def versions() -> dict[str, str]:
+    return {"tailwise": __version__} | {
+        name: version(name) for name in ("torch", "numpy", "pillow", "timm", "transformers")
+    }

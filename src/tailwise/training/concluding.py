@@ -1,0 +1,127 @@
+"""From a fitted network to a model: validating, calibrating and recording, which training and editing share."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tailwise import memory
+from tailwise.audit.review import review
+from tailwise.data.catalogue import LEARNT, Catalogue
+from tailwise.data.examples import Embeddings
+from tailwise.evaluation.answers import Answers, Scored, answer, responses
+from tailwise.metrics.analyses import alignment
+from tailwise.metrics.scores import main_split
+from tailwise.networks.predictor import Calibration, Predictor
+from tailwise.store.records import Records
+from tailwise.store.trained import Trained
+from tailwise.training import calibrating, recording, validating
+from tailwise.training.fitting import Fit
+from tailwise.training.lesson import Lesson, held_rows
+from tailwise.training.plan import Plan, for_editing
+from tailwise.training.validating import Folds, Forecast
+
+
+def conclude(
+    plan: Plan,
+    lesson: Lesson,
+    fit: Fit,
+    parent: Trained | None,
+    run: dict[str, Any],
+    history: list[dict[str, Any]],
+    recalls: Mapping[str, float],
+) -> Trained:
+    catalogue, start = lesson.catalogue, lesson.start
+
+    # Validate.
+    dealt = Folds.of(plan, lesson) if isinstance(catalogue.store, Embeddings) else None
+    earlier = for_editing(parent, plan.settings) if parent and start and dealt else None
+    forecast = validating.forecast(plan, lesson, dealt, earlier)
+    novelty = calibrating.novelty_of(catalogue)
+    predictor = Predictor(None, fit.network, novelty)
+    answers = {split: answer(predictor, scored, plan.exact) for split, scored in lesson.scored.items()}
+    given = answers.get("validation")
+    if given and given.of.is_learnt and forecast:
+        given = None
+    if forecast and not given:
+        answers["validation"] = forecast.answers
+
+    # Calibrate.
+    distances = [dealt.distances, *([given.distances.numpy()] if given else [])] if dealt and novelty else []
+    is_own = novelty and plan.settings.validation and plan.settings.refit  # so its history must not matter
+    own = Calibration(
+        temperature=parent.calibration.temperature if parent and not is_own else 1,
+        learnt_counts=fit.learnt_counts,
+        limit=calibrating.limit(*distances),
+    )
+    unseen = answers.get("validation")
+    arrivals = np.full(len(catalogue.classes), lesson.number)
+    if start:
+        arrivals[: len(start.arrivals)] = start.arrivals
+    trained = Trained(
+        encoder=plan.encoder,
+        catalogue=_remembering(catalogue, fit.remembered, plan),
+        network=fit.network,
+        novelty=novelty,
+        calibration=calibrating.calibrate(own, None if unseen and unseen.of.is_learnt else unseen, recalls),
+        levels=fit.levels,
+        arrivals=arrivals,
+        phases=lesson.number,
+        run=run,
+        records=Records(),
+        folder=parent.folder if parent else None,
+    )
+
+    # Record.
+    metrics = recording.of_answers(trained, answers)
+    if forecast and not given:
+        metrics["refit"] = {"note": forecast.note}
+    if start:
+        sources = _sources(plan, lesson, trained, forecast)
+        metrics["extension"] = recording.extension(sources, catalogue.classes, len(start.classes))
+    if split := main_split(lesson.scored):
+        images = lesson.scored[split].images
+        features = (response.features for response in responses(predictor, images, plan.exact))
+        aligned = alignment(features, images.labels, len(catalogue.classes))
+        metrics["feature_alignment"] = dict(zip(catalogue.classes, aligned, strict=True))
+    metrics |= recording.of_run(plan, trained, history, int(lesson.is_new.sum()))
+    mistakes = recording.mistakes(trained, answers[split], lesson.originals) if (split := main_split(answers)) else []
+    found = review(catalogue, forecast.answers if forecast and dealt else None, trained.calibration)
+    doubts = recording.doubts(found, catalogue, lesson.originals, plan.settings)
+    return replace(trained, records=Records(metrics, history, mistakes, doubts))
+
+
+def _remembering(catalogue: Catalogue, remembered: np.ndarray, plan: Plan) -> Catalogue:
+    """Beside the memory, as many held-out images of each class, with which a later phase measures its forgetting."""
+    spare = catalogue.examples(catalogue.entries["status"] != LEARNT)
+    quota = memory.quota(plan.settings, len(catalogue.classes))
+    waiting = catalogue.entries["slot"][(catalogue.labels < 0) & catalogue.is_stored] if quota else spare.rows[:0]
+    return catalogue.keeping(
+        np.concatenate([remembered, waiting, *(spare.rows[rows[:quota]] for rows in spare.rows_by_class())])
+    )
+
+
+def _sources(
+    plan: Plan, lesson: Lesson, trained: Trained, forecast: Forecast | None
+) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """The images that can show what a phase has changed, the most telling first."""
+    assert lesson.start is not None
+    decision, known = trained.decision(), len(lesson.start.classes)
+    predictor, catalogue = Predictor(None, trained.network, None), lesson.catalogue
+
+    def compared(answers: Answers, before: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        assert before is not None
+        return answers.labels, before, decision(answers.logits, answers.distances)[1].numpy()
+
+    def of(scored: Scored) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return compared(answer(predictor, scored, plan.exact), validating.before(plan, lesson.start, scored))
+
+    sources = {split: of(lesson.scored[split]) for split in ("test", "validation") if split in lesson.scored}
+    if forecast:
+        sources["cross-validation" if plan.encoder else "validation"] = compared(forecast.answers, forecast.before)
+    exemplars = catalogue.select(catalogue.is_learnt & catalogue.is_stored & ~lesson.is_new)
+    for name, images in {"held-out": held_rows(catalogue), "exemplars": exemplars}.items():
+        if len(images) and not any((labels < known).any() for labels, _, _ in sources.values()):
+            sources[name] = of(Scored(images))
+    return sources

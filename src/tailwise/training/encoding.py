@@ -1,0 +1,82 @@
+"""Step 3: from listings to what the network takes, which is pixels or a fixed encoder's embeddings."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from tailwise.common.errors import some
+from tailwise.common.progress import log
+from tailwise.common.transfer import send
+from tailwise.data.catalogue import Catalogue
+from tailwise.data.decode import Loaded, decode, decode_into, readable
+from tailwise.data.embedding import embed_listing
+from tailwise.data.listing import Listing
+from tailwise.engine.hardware import Hardware
+from tailwise.engine.inference import in_batches
+from tailwise.evaluation.answers import Scored
+from tailwise.networks.encoder import Encoder
+from tailwise.settings import Framing, Reading
+from tailwise.training import reading
+from tailwise.training.plan import Plan
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """The images that a phase is given."""
+
+    training: Catalogue
+    scored: Mapping[str, Scored]  # under "validation" and "test", where there are any
+    originals: Sequence[Loaded] = ()  # to fetch thumbnails from
+
+    def of_classes(self, classes: Sequence[str]) -> "Arrival":
+        wanted = set(classes)  # in label order, as `extend` has them
+        return replace(self, training=self.training.with_classes(c for c in self.training.classes if c in wanted))
+
+
+def load(listing: Listing, framing: Framing, encoder: Encoder | None, hardware: Hardware, *, strict: bool) -> Loaded:
+    if encoder is None:
+        return decode(listing, framing, strict=strict)
+    hardware = Hardware(hardware.device, encoder.precision)
+
+    def embed(pixels: np.ndarray) -> np.ndarray:
+        hardware.place(encoder.body)
+        images = send(pixels, hardware.device).movedim(-1, 1)
+        return torch.cat(list(in_batches(encoder.body, [images], hardware))).cpu().numpy()
+
+    with hardware.tuned():
+        return embed_listing(listing, framing, embed, encoder.identity, strict=strict)
+
+
+def encode(listings: Mapping[str, Listing], plan: Plan, known: Sequence[str] = ()) -> Arrival:
+    settings = plan.settings
+    if settings.strict and plan.encoder:  # refuse now, and not after the slow extraction
+        for listing in listings.values():
+            readable(listing, decode_into(len, listing, settings.model_copy(update={"image_size": 32}))[1], strict=True)
+    loaded = [load(listings["train"], settings, plan.encoder, plan.hardware, strict=settings.strict)]
+    training = loaded[0].catalogue.without_empty_classes()
+    if lost := sorted(set(listings["train"].classes) - set(training.classes)):
+        log.warning(f"Leaving out classes that have no readable image: {some(lost)}.")
+    classes, scored = reading.checked_classes([*known, *training.classes], settings), {}
+    for split, listing in listings.items():
+        if split != "train":
+            scored[split], original = to_score(listing, classes, settings, settings, plan.encoder, plan.hardware)
+            loaded.append(original)
+    return Arrival(training, scored, loaded)
+
+
+def to_score(
+    listing: Listing,
+    classes: Sequence[str],
+    options: Reading,
+    framing: Framing,
+    encoder: Encoder | None,
+    hardware: Hardware,
+) -> tuple[Scored, Loaded]:
+    """Match the listing's classes to the model's by name. Other labels are reported, and never scored."""
+    listing = reading.respelt(listing, classes, options)
+    if others := reading.unknown_labels(listing, classes):
+        log.warning(f"Not scoring {sum(others.values()):,} images of unknown classes: {some(list(others))}.")
+    loaded = load(listing.with_classes(classes), framing, encoder, hardware, strict=options.strict)
+    return Scored(loaded.catalogue, others), loaded

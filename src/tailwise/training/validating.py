@@ -1,0 +1,123 @@
+"""Step 6: an answer for each image from a network that never saw it. All that is said of trust is read from these."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from tailwise.audit import look_alikes
+from tailwise.common import progress, ranks
+from tailwise.common.progress import log
+from tailwise.data.catalogue import Catalogue
+from tailwise.evaluation import folds, novelty
+from tailwise.evaluation.answers import Answers, Scored, answer
+from tailwise.networks.classifier import Classifier
+from tailwise.networks.predictor import Predictor
+from tailwise.training import fitting
+from tailwise.training.lesson import Lesson, Start, held_out
+from tailwise.training.plan import Plan
+
+_MOST_LOGITS = 2**28
+_CROSS_VALIDATED = (
+    "The validation scores are from a cross-validation that keeps look-alike images together. The saved model also "
+    "learnt from the validation images."
+)
+_TRIAL = "The validation scores are those of a trial run. The saved model also learnt from the validation images."
+
+
+@dataclass(frozen=True)
+class Folds:
+    rows: np.ndarray  # of the catalogue: those that are learnt and have an embedding, in their own order
+    clusters: np.ndarray
+    folds: np.ndarray
+    distances: np.ndarray  # from the images of the other folds
+
+    @classmethod
+    def of(cls, plan: Plan, lesson: Lesson) -> "Folds":
+        catalogue = lesson.catalogue
+        rows = np.flatnonzero(catalogue.is_learnt & catalogue.is_stored)
+        rows = rows[np.argsort(catalogue.entries["pixels"][rows], kind="stable")]
+        part = catalogue.select(rows)
+        clusters = look_alikes.clusters(part)
+        # A head that is carried on needs, in each fold, both an old and a new image of every class that has them.
+        strata = part.labels if fitting.relearns(plan, lesson) else 2 * part.labels + lesson.is_new[rows]
+        dealt = folds.deal(strata, clusters, plan.settings.seed)
+        return cls(rows, clusters, dealt, novelty.out_of_fold(part.examples().values(), part.labels, dealt))
+
+
+@dataclass(frozen=True)
+class Forecast:
+    answers: Answers
+    before: np.ndarray | None  # the labels that the model would have given before this phase, or -1
+    note: str
+
+
+def forecast(plan: Plan, lesson: Lesson, dealt: Folds | None, earlier: Plan | None) -> Forecast | None:
+    """From trials on parts of what the saved model learns in full. `earlier` is the plan of the phase before."""
+    if not (plan.settings.validation and plan.settings.refit):
+        return None
+    if dealt is not None:
+        return cross_validate(plan, lesson, dealt, earlier)
+    if "validation" in lesson.scored or not (held := held_out(lesson.catalogue, lesson.is_new, plan)).any():
+        return None
+    log.info("Again, now without the validation images, to score those.")
+    scored = Scored(lesson.catalogue.select(held))
+    answers = _answers(plan, fitting.fit(plan, lesson.without(held)).network, scored)
+    return Forecast(answers, before(plan, lesson.start, scored), _TRIAL)
+
+
+def cross_validate(plan: Plan, lesson: Lesson, dealt: Folds, earlier: Plan | None = None) -> Forecast | None:
+    """Each fold repeats the model's whole history in short: a head on the old images, and then this phase."""
+    catalogue, start = lesson.catalogue, lesson.start
+    old = catalogue.select(~lesson.is_new).with_classes(start.classes) if start else None
+    replays = earlier is not None and old is not None and fitting.has_every_class(old)
+    is_free = dealt.folds != folds.NEVER
+    carries_on = start is not None and not replays and not fitting.relearns(plan, lesson)
+    if carries_on:  # from the real earlier head, which has seen the old images
+        is_free &= lesson.is_new[dealt.rows]
+    is_free &= np.arange(len(is_free)) % (1 + is_free.sum() * len(catalogue.classes) // _MOST_LOGITS) == 0
+    if not is_free.any():
+        log.warning("There are too few images or groups to hold any out for validation.")
+        return None
+    scored = Scored(catalogue.select(dealt.rows[is_free]), clusters=dealt.clusters[is_free])
+    logits, previous = torch.empty(len(scored.images), len(catalogue.classes)), np.full(len(scored.images), -1)
+    numbers = np.unique(dealt.folds[is_free])
+    log.info(f"Cross-validating on {len(scored.images):,} images in {len(set(dealt.clusters[is_free])):,} groups.")
+    with progress.bar("Cross-validating", len(numbers)) as advance:
+        for number in numbers:
+            held, own = np.zeros(len(catalogue), dtype=bool), dealt.folds[is_free] == number
+            held[dealt.rows[dealt.folds == number]] = True
+            trial = lesson.without(held & lesson.is_new if carries_on else held)
+            with progress.hushed(), ranks.apart():
+                if replays and earlier:
+                    trial = replace(trial, start=_replayed(earlier, trial))
+                logits[own] = _answers(plan, fitting.fit(plan, trial).network, scored.select(own)).logits
+            if trial.start:
+                previous[own] = before(plan, trial.start, scored.select(own))
+            advance(1)
+    answers = Answers(scored, ranks.agreed(logits), torch.from_numpy(dealt.distances[is_free]).nan_to_num())
+    return Forecast(answers, previous if start else None, _CROSS_VALIDATED)
+
+
+def _replayed(earlier: Plan, trial: Lesson) -> Start | None:
+    """The start of a trial: a head that has learnt the old images of the other folds."""
+    assert trial.start is not None
+    old: Catalogue = trial.catalogue.select(~trial.is_new).with_classes(trial.start.classes)
+    old = old.select(old.is_stored).without_empty_classes()
+    if len(old.classes) < 2 and old.classes != trial.start.classes:
+        return None
+    return replace(trial.start, network=fitting.fit_head(earlier, old).network, classes=old.classes)
+
+
+def _answers(plan: Plan, network: Classifier, scored: Scored) -> Answers:
+    return answer(Predictor(None, network, None), scored, plan.exact)
+
+
+def before(plan: Plan, start: Start | None, scored: Scored) -> np.ndarray | None:
+    """The labels that the earlier network gives."""
+    if start is None:
+        return None
+    position = {name: label for label, name in enumerate(scored.images.classes)}
+    return np.array([position[name] for name in start.classes])[
+        _answers(plan, start.network, scored).logits.argmax(1).numpy()
+    ]

@@ -1,0 +1,217 @@
+"""`extend` knows what it has seen, and `edit` ends where training once on what is left would."""
+
+import json
+import shutil
+import sqlite3
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+import tailwise
+from tailwise.data.examples import Embeddings
+from tests.helpers import ON_CPU, QUICK, colours, contents, weights, write_folders
+
+OLD = {"red": 12, "green": 9, "blue": 6}
+TEST = colours(dict.fromkeys([*OLD, "pink"], 3), seed=1)[0]
+
+
+@pytest.fixture(params=["head", "network"])
+def recipe(request, frozen):
+    return frozen if request.param == "head" else QUICK | {"epochs": 6}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return write_folders(tmp_path / "photos", *colours(OLD))
+
+
+def rows(model):
+    return sorted(model._trained.catalogue.entries[["content", "label", "group", "status"]].tolist())
+
+
+def answers(model):
+    return [(p.label, dict(p.top)) for p in model.predict(TEST, top_k=99)]
+
+
+@settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(data=st.data())
+def test_any_history_ends_where_training_once_on_what_is_left_does(data, frozen, tmp_path):
+    images, labels = colours({"red": 10, "green": 8, "blue": 6, "pink": 4, "cyan": 3})
+    files = sorted(write_folders(tmp_path / "all", images, labels).glob("*/*"))
+    pool = pd.DataFrame({"path": map(str, files), "label": [f.parent.name for f in files], "camera": np.arange(31) % 9})
+    options = frozen | {"epochs": 3, "batch_size": 8, "group_column": "camera"}
+    names = st.sampled_from(sorted({*labels, "x"}))
+    state = pool[pool.label.isin(["red", "green", "blue"])].iloc[::2].copy()
+    model = tailwise.train(state, **options)
+    for step in data.draw(
+        st.lists(st.sampled_from(["extend", "correct", "rename", "drop", "forget", "group"]), min_size=2, max_size=5)
+    ):
+        classes = st.sampled_from(sorted(set(state.label)))
+        chosen = pool.loc[
+            data.draw(
+                st.lists(
+                    st.sampled_from(list(pool.index if step == "extend" else state.index)),
+                    min_size=1,
+                    max_size=9,
+                    unique=True,
+                )
+            )
+        ]
+        if step in ("extend", "correct"):
+            chosen = chosen.assign(label=data.draw(names)) if step == "correct" else chosen
+            after, edit = pd.concat([state.drop(chosen.index, errors="ignore"), chosen]), None
+        elif step == "rename":
+            edit = {"rename": {data.draw(classes): data.draw(names)}}
+            after = state.assign(label=state.label.replace(edit["rename"]))
+        elif step == "drop":
+            edit = {"drop": data.draw(classes)}
+            after = state[state.label != edit["drop"]]
+        elif step == "forget":
+            after, edit = state.drop(chosen.index), {"forget": list(chosen.path)}
+        else:
+            edit = {"forget_group": int(chosen.camera.iloc[0])}
+            after = state[state.camera != edit["forget_group"]]
+        if after.label.nunique() > 1:
+            state, model = after, model.edit(**edit) if edit else model.extend(chosen, **ON_CPU)
+    once = tailwise.train(state.sample(frac=1, random_state=0), **options)
+    assert rows(model) == rows(once)
+    assert answers(model) == [(label, pytest.approx(top, abs=1e-5)) for label, top in answers(once)]
+
+
+def test_the_old_folder_with_one_more_class_adds_just_that_class(recipe, folder, tmp_path):
+    first = tailwise.train(folder, tmp_path / "m", **recipe | {"validation": 0.2})
+    write_folders(folder, *colours({"pink": 5}))
+    Image.open(path := next(folder.glob("red/*"))).save(path.with_suffix(".bmp"))  # the same pixels in another file
+    path.unlink()
+    second = tailwise.load(tmp_path / "m").extend(folder, **ON_CPU)
+    assert second.counts == first.counts | {"pink": 5 if recipe.get("backbone") else 4}
+    change = second.metrics["extension"]
+    assert change["old_scored_on"] in ("cross-validation", "validation") and change["before"]["old"] is not None
+    assert second.extend(folder, **ON_CPU).counts == second.counts
+
+
+@pytest.mark.parametrize("method", ["naive", "gradient-reweighting"])
+def test_forgetting_shows_without_any_old_image(method, frozen):
+    first = tailwise.train(colours(OLD), **frozen)
+    change = first.extend(colours({"pink": 30, "yellow": 30}), method=method, epochs=40, **ON_CPU).metrics["extension"]
+    assert change["before"] == {"old": 1, "new": 0}
+    assert change["after"]["old"] == 1 if method != "naive" else change["after"]["old"] < 0.8
+
+
+def test_a_known_image_under_a_new_label_is_a_correction(recipe, folder):
+    first = tailwise.train(folder, **recipe)
+    moved = next(folder.glob("red/*"))
+    assert first.extend(([moved], ["blue"]), **ON_CPU).counts == OLD | {"red": 11, "blue": 7}
+    assert first.extend((sorted(folder.glob("green/*")), ["lime"] * 9), **ON_CPU).classes == ["blue", "red", "lime"]
+
+
+def test_an_image_under_two_labels_waits_for_a_correction(recipe, folder, tmp_path, cli):
+    shutil.copy(folder / "red" / "000.png", folder / "blue" / "twin.png")
+    shutil.copy(folder / "red" / "001.png", folder / "red" / "again.png")
+    assert tailwise.train(folder, tmp_path / "m", **recipe).counts == OLD | {"red": 11}
+    shutil.rmtree(folder)
+    assert cli("review", tmp_path / "m", "--out", tmp_path / "review.csv").status == 0
+    review = pd.read_csv(tmp_path / "review.csv")
+    assert set(review.path[review.reason == "conflict"]) == {"red/000.png", "blue/twin.png"}
+    assert tailwise.load(tmp_path / "m").extend(tmp_path / "review.csv").counts == OLD | {"red": 11}
+    review.assign(label=review.label.mask(review.reason == "conflict", "red")).to_csv(tmp_path / "review.csv", sep=";")
+    assert tailwise.load(tmp_path / "m").extend(tmp_path / "review.csv").counts == OLD
+
+
+def test_test_images_that_were_learnt_are_counted_and_not_scored(recipe, folder, tmp_path):
+    test = write_folders(tmp_path / "test", *colours({"red": 2, "blue": 2}, seed=1))
+    shutil.copy(folder / "red" / "005.png", test / "red" / "leak.png")
+    model = tailwise.train(folder, test=test, **recipe)
+    for scores in (model.metrics["test"], model.evaluate(test)):
+        assert (scores["already_learnt"], scores["classes"]["red"]["support"]) == (1, 2)
+    assert model.evaluate(test, keep_copies=True)["classes"]["red"]["support"] == 3
+    assert model.evaluate(folder)["scored_learnt_images"]
+
+
+@pytest.mark.parametrize("method", ["ce", "ride", "podnet", "icarl", "bic"])
+@pytest.mark.usefixtures("shallow")
+def test_a_whole_network_is_edited_in_its_head_and_says_what_it_cannot_forget(method, caplog):
+    model = tailwise.train(colours(OLD | {"pink": 6}), method=method, **QUICK)
+    edited = model.edit(drop="pink", rename={"red": "blue", "blue": "red"})
+    assert "cannot unlearn" in caplog.text
+    for (_, old), (_, new) in zip(answers(model), answers(edited), strict=True):
+        kept = np.array([old[name] for name in ("red", "green", "blue")])
+        assert [new[name] for name in ("blue", "green", "red")] == pytest.approx(kept / kept.sum(), abs=1e-4)
+    merged = model.edit(rename={"red": "warm", "pink": "warm"})
+    assert merged.counts == {"blue": 6, "green": 9, "warm": 18}
+    assert weights(merged.extend(colours({"cyan": 3}))).isfinite().all()
+
+
+def test_merged_classes_of_a_whole_network_are_both_recognised(saved):
+    merged = tailwise.load(saved).edit(rename={"red": "both", "blue": "both"})
+    assert [p.label for p in merged.predict(TEST[:9])] == ["both"] * 3 + ["green"] * 3 + ["both"] * 3
+
+
+@pytest.mark.pages
+def test_forgetting_leaves_nothing_in_the_folder_or_the_cache(recipe, folder, tmp_path, cli):
+    secret = folder / "red" / "secret-name.png"
+    Image.fromarray(colours({"blue": 1}, seed=9)[0][0]).save(secret)  # mislabelled, so the report shows it
+    paths = sorted(folder.glob("*/*"))
+    groups = ["secret-patient" if path == secret else number for number, path in enumerate(paths)]
+    table = pd.DataFrame({"path": paths, "label": [path.parent.name for path in paths], "patient": groups})
+    trained = tailwise.train(table, tmp_path / "m", group_column="patient", **recipe)._trained
+    row = trained.catalogue.select(trained.catalogue.entries["group"] == "secret-patient")
+    traces = [b"secret-", row.examples().values().tobytes(), *row.entries[["content", "pixels"]][0]]
+    traces += [doubt["thumbnail"].encode() for doubt in trained.records.doubts if "secret" in doubt["path"]]
+    assert len(traces) == 4 + isinstance(row.store, Embeddings)
+    assert all(trace in b"".join(contents(tmp_path / "m").values()) for trace in traces)
+    for out, flags in {"a": ["--forget", secret], "b": ["--forget-group", "secret-patient"]}.items():
+        assert cli("edit", tmp_path / "m", "--out", tmp_path / out, *flags).status == 0
+        assert not any(trace in content for trace in traces for content in contents(tmp_path / out).values())
+        assert tailwise.load(tmp_path / out).counts == OLD
+    if isinstance(row.store, Embeddings):
+        assert traces[1] in b"".join(contents(tmp_path / "cache").values())
+        assert json.loads(cli("cache", "--clear", secret, "--json").out)["cleared"] == 1
+        assert traces[1] not in b"".join(contents(tmp_path / "cache").values())
+        with sqlite3.connect(next((tmp_path / "cache").glob("features/*"))) as cache:
+            assert cache.execute("SELECT count(*) FROM features").fetchone() == (27,)
+        (tmp_path / "cache" / "features" / "mine.txt").write_text("mine")
+        assert not any(tailwise.cache(clear=True)["bytes"].values())
+        assert contents(tmp_path / "cache") == {"features/mine.txt": b"mine"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "nothing to edit"),
+        ("--drop gren", "Did you mean 'green'"),
+        ("--rename rde x", "Did you mean 'red'"),
+        ("--drop red --drop blue", "two or more"),
+        ("--rename red blue --rename green blue", "two or more"),
+        ("--rename red x --drop red", "Choose one"),
+        ("--forget-group 3", "records no groups"),
+        ("--forget {photos}/test", "learnt none of those"),
+        ("--forget gone.png", "Cannot read gone.png"),
+    ],
+)
+def test_a_bad_edit_changes_nothing(flags, message, cli, saved, photos, tmp_path):
+    before, result = (
+        contents(saved),
+        cli("edit", saved, "--out", tmp_path / "out", *flags.format(photos=photos).split()),
+    )
+    assert result.status == 1 and message in result.err
+    assert contents(saved) == before and not (tmp_path / "out").exists()
+
+
+def test_embeddings_of_two_encoders_do_not_mix():
+    first, second = (Embeddings(("a",), np.zeros(1, int), np.arange(1), (np.ones((1, 2)),), name) for name in "xy")
+    with pytest.raises(ValueError, match="two encoders"):
+        first.joined(second)
+
+
+def test_a_streams_phases_share_one_backbone_and_each_works_alone(frozen, tmp_path):
+    tailwise.stream(colours(OLD), tmp_path / "stream", tasks=1, base=2, **frozen)
+    first, second = sorted((tmp_path / "stream").glob("*/backbone-*"))
+    assert first.samefile(second)
+    alone, expected = shutil.copytree(second.parent, tmp_path / "alone"), answers(tailwise.load(second.parent))
+    shutil.rmtree(tmp_path / "stream")
+    assert answers(tailwise.load(alone)) == expected
