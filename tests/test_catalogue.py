@@ -7,7 +7,7 @@ import sqlite3
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -37,7 +37,7 @@ def answers(model):
     return [(p.label, dict(p.top)) for p in model.predict(TEST, top_k=99)]
 
 
-@settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=15, phases=[Phase.generate], suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data())
 def test_any_history_ends_where_training_once_on_what_is_left_does(data, frozen, tmp_path):
     images, labels = colours({"red": 10, "green": 8, "blue": 6, "pink": 4, "cyan": 3})

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tailwise.networks import kernels
-from tailwise.networks.backbones.resnet32 import ResNet32
+from tailwise.networks.backbones.resnet32 import ExpertResNet32, ResNet32
 from tailwise.networks.kernels import winograd
 
 pytestmark = pytest.mark.skipif(
@@ -24,7 +24,9 @@ def on_kernels(function, images, name="winograd"):
 
 def pair(conv_shortcuts, count):
     torch.manual_seed(count)
-    network = ResNet32(conv_shortcuts).to(memory_format=torch.channels_last)
+    network = (ExpertResNet32() if conv_shortcuts == "experts" else ResNet32(conv_shortcuts)).to(
+        memory_format=torch.channels_last
+    )
     for parameter in network.parameters():
         if parameter.dim() == 1:
             parameter.data += 0.2 * torch.randn_like(parameter)
@@ -40,7 +42,7 @@ def worst(ours, theirs):
 @pytest.fixture
 def borrowed(monkeypatch):
     """Rounding switches a ReLU here and there, which moves a gradient by per cents. So the reference borrows ours."""
-    passed, call = [], winograd._call
+    passed, latest, call = [], {}, winograd._call
 
     def noting(name, like, *tensors):
         if name.startswith("forward"):
@@ -49,7 +51,8 @@ def borrowed(monkeypatch):
         call(name, like, *tensors)
 
     def relu(maps):
-        mask = passed.pop(0)
+        # PyTorch's experts each repeat the ReLU of the stage that they share.
+        mask = latest[maps.shape] = passed.pop(0) if passed[0].shape == maps.shape else latest[maps.shape]
         assert (mask != (maps > 0)).double().mean() < 1e-3
         return maps * mask
 
@@ -70,23 +73,28 @@ def test_maps_before_each_relu_and_their_gradients_are_pytorchs(borrowed):
     assert worst((p.grad for p in network.parameters()), (p.grad for p in reference.parameters())) < 1e-4
 
 
-@pytest.mark.parametrize("conv_shortcuts", [False, True])
+@pytest.mark.parametrize("conv_shortcuts", [False, True, "experts"])
 @pytest.mark.parametrize("count", [1, 19])
 def test_features_statistics_and_gradients_are_pytorchs(borrowed, monkeypatch, conv_shortcuts, count):
     network, reference, images = pair(conv_shortcuts, count)
-    monkeypatch.setattr(reference.end, "forward", borrowed)
-    ours, theirs, upstream = on_kernels(network, images), reference(images.double()), torch.randn(count, 64)
+    monkeypatch.setattr(torch.nn.ReLU, "forward", staticmethod(borrowed))
+    ours, theirs, upstream = on_kernels(network, images), reference(images.double()), torch.randn(count, network.width)
     ours.backward(upstream)
     theirs.backward(upstream.double())
     assert worst([ours.detach(), *network.buffers()], [theirs.detach(), *reference.buffers()]) < 1e-4
     assert worst((p.grad for p in network.parameters()), (p.grad for p in reference.parameters())) < 1e-4
 
 
-@pytest.mark.parametrize("conv_shortcuts", [False, True])
+@pytest.mark.parametrize("conv_shortcuts", [False, True, "experts"])
+@pytest.mark.parametrize("last_relu", [False, True])
 @torch.no_grad()
-def test_evaluation_is_pytorchs(monkeypatch, conv_shortcuts):
-    network, reference, images = pair(conv_shortcuts, 5)
-    monkeypatch.setattr(network.stages, "forward", None)  # so that PyTorch's cannot stand in
+def test_evaluation_is_pytorchs(monkeypatch, conv_shortcuts, last_relu):
+    network, reference, images = pair(conv_shortcuts, 11)
+    if not last_relu:
+        network.end = reference.end = torch.nn.Identity()
+    monkeypatch.setattr(
+        network.experts[0] if conv_shortcuts == "experts" else network.stages, "forward", None
+    )  # so that PyTorch's cannot stand in
     on_kernels(network, images), reference(images.double())  # these move the running statistics
     assert worst(on_kernels(network.eval(), images), reference.eval()(images.double())) < 1e-4
 

@@ -12,6 +12,7 @@ from tailwise.data.pictures import to_pixels
 from tailwise.settings import Framing
 
 _SIDE, _FREQUENCIES = 32, 16
+_LUMA = np.array([0.299, 0.587, 0.114])  # JPEG keeps brightness more exactly than colour
 _FAINT = 48  # a wave this weak is what compression adds and removes, so its sign says nothing
 FINGERPRINT = np.dtype(
     [
@@ -50,7 +51,7 @@ def of_content(content: Any, framing: Framing) -> bytes | None:
 def take(content: Any, picture: Image.Image, pixels: np.ndarray) -> np.ndarray:
     """Of one image, from the whole `picture` and its framed `pixels`."""
     small = np.asarray(picture.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, reducing_gap=3))
-    spectrum = _COSINES @ small.mean(2) @ _COSINES.T
+    spectrum = _COSINES @ (small @ _LUMA) @ _COSINES.T
     values = (
         of_file(content) or of_file(pixels.tobytes()),
         hashlib.sha256(pixels.tobytes() + small.tobytes()).hexdigest()[:16],

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
-from tailwise.audit import copies
+from tailwise.audit import copies, look_alikes
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
 from tailwise.data.catalogue import HELD_OUT, Catalogue
@@ -105,7 +105,10 @@ def held_out(catalogue: Catalogue, among: np.ndarray, plan: Plan) -> np.ndarray:
     settings, rows = plan.settings, np.flatnonzero(among & catalogue.is_stored)
     held, part = np.zeros(len(catalogue), dtype=bool), catalogue.select(rows)
     if len(rows):
-        pictures = np.arange(len(rows)) if settings.keep_copies else copies.alike(part.entries)
+        if settings.keep_copies:
+            pictures = np.arange(len(rows))
+        else:
+            pictures = copies.alike(part.entries) if any(part.entries["group"]) else look_alikes.clusters(part)
         held[rows] = holdout.choose(part.examples(), pictures, part.entries["group"], settings)
         if not held.any():
             log.warning("There are too few images or groups to hold any out for validation.")

@@ -1,5 +1,6 @@
 """ResNet-32 for small images (He et al., "Deep Residual Learning for Image Recognition")."""
 
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -107,10 +108,15 @@ class ExpertResNet32(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.shared = nn.Sequential(_stem(), _stage(16, 16, True))
-        self.experts = nn.ModuleList(nn.Sequential(_stage(16, 24, True), _stage(24, 48, True)) for _ in range(EXPERTS))
+        self.experts: Any = nn.ModuleList(
+            nn.Sequential(_stage(16, 24, True), _stage(24, 48, True)) for _ in range(EXPERTS)
+        )
         _initialise(self, "fan_in")
 
     def forward(self, images: Tensor) -> Tensor:
         fast = stages.covering(self, images)
         shared = stages.first(fast, self.shared[0], self.shared[1], images, relu=True) if fast else self.shared(images)
+        if fast and fast.COVERS_EXPERTS:
+            later = partial(stages.later, fast, relu=True)
+            return torch.cat([pooled(later(third, later(second, shared))) for second, third in self.experts], 1)
         return torch.cat([pooled(expert(shared.clone()).relu_()) for expert in self.experts], 1)

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from tailwise.networks.kernels.build import Unavailable, channels_last, compiled, pointers
 
+COVERS_EXPERTS = False
+
 
 def run(maps: Tensor, skip: Tensor | None, norms: list[Any], convolutions: list[nn.Conv2d], last_relu: bool) -> Tensor:
     """Each norm and a ReLU, with a convolution between one and the next.

@@ -1,11 +1,12 @@
 // ResNet-32's stride-1 convolutions as Winograd F(4x4, 3x3) (Lavin and Gray, 2016), with the BatchNorm, shortcut
 // and ReLU before each folded in. Maps are float32 and channels-last, of 16x32x32, 32x16x16 or 64x8x8.
+// Built with NARROW, they are those of RIDE's experts: 24x16x16 or 48x8x8.
 #include <omp.h>
 
 #include <algorithm>
 #include <cstring>
 
-#ifdef __AVX512F__
+#if defined(__AVX512F__) && !defined(NARROW)
 constexpr int LANES = 16;
 #else
 constexpr int LANES = 8;
@@ -95,7 +96,7 @@ struct Ahead {
 template <int C, int ROWS, int DEPTH, int ROW, int STEP, bool ADD>
 INLINE void product(const float* a, const float* b, float* out, Ahead& ahead) {
   // A block of sums fills half the registers, or less where the rows are short.
-  constexpr int WIDE = LANES == 8 ? 2 : C / LANES, TALL = LANES == 8 || WIDE == 4 ? 4 : 8;
+  constexpr int WIDE = LANES == 8 ? (C % 24 ? 2 : 3) : C / LANES, TALL = LANES == 8 || WIDE == 4 ? 4 : 8;
   for (int c = 0; c < C; c += WIDE * LANES)
     for (int r = 0; r < ROWS; r += TALL) {
       vec sum[TALL][WIDE], row[WIDE];
@@ -115,12 +116,12 @@ INLINE vec activate(vec x) { return RELU ? relu(x) : x; }
 
 template <int C, int GROUP>  // GROUP images go through the products together
 struct Layer {
-  static constexpr int H = 512 / C, MAP = H * H * C, PADDED = (H + 2) * C, SIDE = H / 4;
+  static constexpr int H = C <= 16 ? 32 : C <= 32 ? 16 : 8, MAP = H * H * C, PADDED = (H + 2) * C, SIDE = H / 4;
   static constexpr int TILES = GROUP * SIDE * SIDE, SLOT = TILES * C + 16, PLANE = C * C + 16;  // the 16 spreads them over the cache
 
   // Each of a tile's 36 transformed points has a slot in v (the inputs) and in m (the outputs' gradients).
   struct Scratch {
-    alignas(64) float padded[(H + 2) * PADDED], work[(H + 2) * PADDED], v[37 * SLOT], m[36 * SLOT];
+    alignas(64) float padded[(H + 2) * PADDED], work[(H + 2) * PADDED], v[37 * SLOT], m[36 * SLOT], y[GROUP * MAP], z[GROUP * MAP];
   };
   static Scratch& scratch() {
     static thread_local Scratch* mine = new Scratch();
@@ -181,6 +182,44 @@ struct Layer {
         });
         tally(sums, part);
       }
+    }
+  }
+
+  // A whole chain with fixed statistics. Each group of images goes through all the layers while it is in the cache.
+  template <bool RELU>
+  static void infer(int n, int layers, const float* x, const float* affines, const float* skip, const float* u, float* out) {
+#pragma omp parallel for schedule(dynamic)
+    for (int first = 0; first < n; first += GROUP) {
+      Scratch& s = scratch();
+      int count = std::min(GROUP, n - first);
+      const float *in = x + long(first) * MAP, *round = skip ? skip + long(first) * MAP : nullptr;
+      for (int layer = 0; layer < layers; layer++, in = s.y) {
+        const float* affine = affines + layer * 2 * C;
+        bool ends_block = (layers - layer) % 2 == 0;
+        for (int base = 0; base < count * MAP; base += MAP) {
+          auto normalised = [=](int at, int c) { return AT(affine + c) * AT(in + base + at) + AT(affine + C + c); };
+          if (!ends_block)
+            pixels([&](int at, int pad, int c) { AT(s.padded + pad) = relu(normalised(at, c)); });
+          else
+            pixels([&, round](int at, int pad, int c) {
+              AT(s.z + base + at) = AT(s.padded + pad) = relu(round ? normalised(at, c) + AT(round + base + at) : normalised(at, c));
+            });
+          spread(s.padded, s.v + SLOT, base / MAP);
+        }
+        if (ends_block) round = s.z;
+        Ahead none;
+        for (int p = 0; p < 36; p++) product<C, TILES, C, C, 1, false>(s.v + (p + 1) * SLOT, u + (layer * 36 + p) * PLANE, s.v + p * SLOT, none);
+        for (int image = 0; image < count; image++)
+          tiles(image, [&](int to, int, int from, int) {
+            transform<Output>([&](int i, int j) { return AT(s.v + from + (i * 6 + j) * SLOT); },
+                              [&](int i, int j, vec x) { AT(s.y + image * MAP + to + (i * H + j) * C) = x; });
+          });
+      }
+      const float* affine = affines + layers * 2 * C;
+      for (int base = 0; base < count * MAP; base += MAP)
+        pixels([&, round](int at, int, int c) {
+          AT(out + long(first) * MAP + base + at) = activate<RELU>(AT(affine + c) * AT(s.y + base + at) + AT(affine + C + c) + AT(round + base + at));
+        });
     }
   }
 
@@ -276,12 +315,18 @@ struct Layer {
   }
 };
 
+#ifdef NARROW
+#define BY_WIDTH(call) width == 24 ? Layer<24, 2>::call : Layer<48, 8>::call
+#else
 #define BY_WIDTH(call) width == 16 ? Layer<16, 1>::call : width == 32 ? Layer<32, 2>::call : Layer<64, 8>::call
+#endif
 extern "C" {
 void forward(int width, int n, float** p) { BY_WIDTH(forward<true>(n, p[0], p[1], p[2], p[3], p[4], p[5], (double*)p[6])); }
 void forward_linear(int width, int n, float** p) { BY_WIDTH(forward<false>(n, p[0], p[1], p[2], p[3], p[4], p[5], (double*)p[6])); }
 void backward(int width, int n, float** p) { BY_WIDTH(backward<true>(n, p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9], (double*)p[10])); }
 void backward_linear(int width, int n, float** p) { BY_WIDTH(backward<false>(n, p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9], (double*)p[10])); }
+void infer(int width, int n, float** p) { BY_WIDTH(infer<true>(n, *(int*)p[0], p[1], p[2], p[3], p[4], p[5])); }
+void infer_linear(int width, int n, float** p) { BY_WIDTH(infer<false>(n, *(int*)p[0], p[1], p[2], p[3], p[4], p[5])); }
 void filters(int width, int, float** p) { BY_WIDTH(filters(p[0], p[1])); }
 void gather(int width, int, float** p) { BY_WIDTH(gather(p[0], p[1])); }
 void moments(int width, int n, float** p) { BY_WIDTH(moments(n, p[0], (double*)p[1])); }

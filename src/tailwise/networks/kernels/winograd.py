@@ -9,14 +9,41 @@ from torch import Tensor, nn
 
 from tailwise.networks.kernels.build import channels_last, compiled, pointers
 
+COVERS_EXPERTS = True
+
 
 def run(maps: Tensor, skip: Tensor | None, norms: list[Any], convolutions: list[nn.Conv2d], last_relu: bool) -> Tensor:
     """Each norm and a ReLU, with a convolution between one and the next.
 
     Every other norm, counted from the last, ends a block: it adds `skip`, and its ReLU gives the next `skip`.
     """
+    if not norms[0].training:
+        return _infer(
+            channels_last(maps), None if skip is None else channels_last(skip), norms, convolutions, last_relu
+        )
     weights = [module.weight for module in (*norms, *convolutions)]
     return _Chain.apply(maps, skip, norms, last_relu, *(norm.bias for norm in norms), *weights)
+
+
+def _infer(
+    maps: Tensor, skip: Tensor | None, norms: list[Any], convolutions: list[nn.Conv2d], last_relu: bool
+) -> Tensor:
+    names = ("weight", "bias", "running_mean", "running_var")
+    gain, bias, mean, variance = (torch.stack([getattr(norm, name) for norm in norms]) for name in names)
+    scale = gain * (variance + norms[0].eps).rsqrt()
+    filters = torch.stack([_filters(maps, convolution.weight.permute(2, 3, 1, 0)) for convolution in convolutions])
+    affines, layers = torch.stack([scale, bias - mean * scale], 1), torch.tensor(len(filters), dtype=torch.int32)
+    _call(
+        "infer" if last_relu else "infer_linear",
+        maps,
+        layers,
+        maps,
+        affines,
+        skip,
+        filters,
+        out := torch.empty_like(maps),
+    )
+    return out
 
 
 class _Chain(torch.autograd.Function):
@@ -25,8 +52,7 @@ class _Chain(torch.autograd.Function):
         ctx.has_skip, ctx.weights, ctx.layers = skip is not None, parameters[2 * len(norms) :], []
         ctx.last_relu = last_relu
         x, skip, sums = channels_last(x), None if skip is None else channels_last(skip), _sums(x)
-        if norms[0].training:
-            _call("moments", x, x, sums)
+        _call("moments", x, x, sums)
         for place, norm in enumerate(norms):
             mean, variance = _statistics(norm, sums, x[:, 0].numel())
             inverse = (variance + norm.eps).rsqrt()
@@ -46,8 +72,8 @@ class _Chain(torch.autograd.Function):
                 y,
                 sums.zero_(),
             )
-            if norm.training:  # detached, since the last z will point back at ctx
-                ctx.layers.append((x, affine, None if z is None else z.detach(), mean, inverse, scale))
+            # Detached, since the last z will point back at ctx.
+            ctx.layers.append((x, affine, None if z is None else z.detach(), mean, inverse, scale))
             x, skip = y, skip if z is None else z
         return z
 
@@ -80,8 +106,6 @@ class _Chain(torch.autograd.Function):
 
 
 def _statistics(norm: Any, sums: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    if not norm.training:
-        return norm.running_mean, norm.running_var
     mean, square = sums.sum(0) / count
     variance = (square - mean * mean).clamp_(min=0)
     norm.running_mean.lerp_(mean.float(), norm.momentum)
@@ -92,7 +116,7 @@ def _statistics(norm: Any, sums: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 def _sums(maps: Tensor) -> Tensor:
     """Two sums for each thread and channel."""
-    return torch.zeros(library().omp_get_max_threads(), 2, maps.shape[1], dtype=torch.float64)
+    return torch.zeros(library(narrow=False).omp_get_max_threads(), 2, maps.shape[1], dtype=torch.float64)
 
 
 def _filters(maps: Tensor, weight: Tensor) -> Tensor:
@@ -101,9 +125,9 @@ def _filters(maps: Tensor, weight: Tensor) -> Tensor:
 
 
 def _call(name: str, like: Tensor, *tensors: Tensor | None) -> None:
-    getattr(library(), name)(like.shape[1], len(like), pointers(*tensors))
+    getattr(library(narrow=like.shape[1] in (24, 48)), name)(like.shape[1], len(like), pointers(*tensors))
 
 
 @cache
-def library() -> ctypes.CDLL:
-    return compiled("winograd", "-march=native")
+def library(*, narrow: bool = False) -> ctypes.CDLL:
+    return compiled("winograd", "-march=native", *["-DNARROW"] * narrow)
