@@ -76,7 +76,7 @@ def main() -> None:
     partial = model.edit(drop=late).evaluate(test[test.label.isin(late)].assign(label=model.classes[1]))
 
     large = [name for name, row in model.metrics["test"]["classes"].items() if row["support"] >= 100]
-    careful = model.calibrate(recall=dict.fromkeys(large, 0.9)).evaluate(test)["classes"]
+    careful = {name: model.calibrate(recall={name: 0.9}).evaluate(test)["classes"][name] for name in large}
     rarest = sorted(model.counts, key=model.counts.get)[:6]
     flagged = pd.Series([doubt.label for doubt in model.review(limit=200)])
     small = {"backbone": "facebook/dinov2-small", "image_size": 112}

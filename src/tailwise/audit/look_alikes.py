@@ -12,8 +12,8 @@ from tailwise.audit import copies
 from tailwise.data.catalogue import Catalogue
 from tailwise.data.examples import Embeddings
 
-QUANTILE = 0.75
-MOST_OF_CLASS = 0.5
+_QUANTILE = 0.78  # docs/results-photos.md says how these two were chosen
+_MOST_OF_CLASS = 0.5
 _NEIGHBOURS, _LEAF, _QUERIES, _REFERENCES = 8, 2048, 1024, 8192
 
 
@@ -44,7 +44,7 @@ def look_alikes(vectors: np.ndarray, labels: np.ndarray, pictures: np.ndarray) -
         pairs, cosines = (np.concatenate(column) for column in zip(*parts, strict=True))
         joined = DisjointSet(rows.tolist())
         for first, second in pairs[np.argsort(-cosines, kind="stable")].tolist():
-            is_small = joined.subset_size(first) + joined.subset_size(second) <= MOST_OF_CLASS * len(rows)
+            is_small = joined.subset_size(first) + joined.subset_size(second) <= _MOST_OF_CLASS * len(rows)
             if is_small and joined.merge(first, second):
                 links.append((first, second))
     return np.array(links, dtype=np.int64).reshape(-1, 2)
@@ -55,7 +55,7 @@ def _yardstick(unit: Tensor, labels: np.ndarray, pictures: np.ndarray) -> float:
     queries, references = (np.arange(len(labels))[:: 1 + len(labels) // most] for most in (_QUERIES, _REFERENCES))
     is_other = (labels[queries, None] != labels[references]) & (pictures[queries, None] != pictures[references])
     cosines = (unit[queries] @ unit[references].T).masked_fill(torch.from_numpy(~is_other), -1)
-    return float(cosines.amax(1).quantile(QUANTILE))
+    return float(cosines.amax(1).quantile(_QUANTILE))
 
 
 def _leaves(unit: Tensor, rows: np.ndarray) -> Iterator[np.ndarray]:

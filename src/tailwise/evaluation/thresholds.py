@@ -7,6 +7,7 @@ import numpy as np
 from scipy import stats
 
 from tailwise.common.errors import TailwiseError
+from tailwise.common.progress import log
 
 _CONFIDENCE = 0.8
 _ROUNDS = 200
@@ -17,24 +18,34 @@ def images_needed(recall: float) -> int:
     return math.ceil(math.log(1 - _CONFIDENCE) / math.log(recall))
 
 
-def _must_find(count: int, recall: float) -> int:
-    """So many of `count` images that the true recall is probably at least `recall`, and not just on these."""
-    return min(count, int(stats.binom.ppf(_CONFIDENCE, count, recall)) + 1)
-
-
 def boosts(logits: np.ndarray, labels: np.ndarray, recalls: Mapping[int, float]) -> dict[int, float]:
-    """The least to add to each of some classes' logits. One class's boost costs the others, so they rise in turn."""
-    added = np.zeros(logits.shape[1])
+    """The least to add to each of some classes' logits.
+
+    A few more images are found than the recall asks for, so that it probably holds for new images too.
+    """
     own = {label: logits[labels == label].astype(float) for label in recalls}
+    safely = {
+        c: min(len(rows), int(stats.binom.ppf(_CONFIDENCE, len(rows), recalls[c])) + 1) for c, rows in own.items()
+    }
+    if (found := _finding(own, safely)) is not None:
+        return found
+    if (found := _finding(own, {c: math.ceil(recalls[c] * len(rows) - 1e-9) for c, rows in own.items()})) is not None:
+        log.warning("Together, those recalls are only just within reach, so new images may fall a little short.")
+        return found
+    raise TailwiseError(
+        "These classes are confused too often to reach those recalls together. Lower one, or leave it out."
+    )
+
+
+def _finding(own: Mapping[int, np.ndarray], counts: Mapping[int, int]) -> dict[int, float] | None:
+    """Boosts that find so many of each class's images. One class's boost costs the others, so they rise in turn."""
+    added = np.zeros(max((rows.shape[1] for rows in own.values()), default=0))
     for _ in range(_ROUNDS):
         before = added.copy()
         for label, rows in own.items():
             gaps = np.delete(rows + added, label, 1).max(1) - rows[:, label]
-            needed = np.sort(gaps)[_must_find(len(gaps), recalls[label]) - 1]
-            if needed >= added[label]:
+            if (needed := np.sort(gaps)[counts[label] - 1]) >= added[label]:
                 added[label] = needed + 1e-3
         if (added == before).all():
-            return {label: float(added[label]) for label in recalls}
-    raise TailwiseError(
-        "These classes are confused too often to reach those recalls together. Lower one, or leave it out."
-    )
+            return {label: float(added[label]) for label in own}
+    return None
