@@ -1,7 +1,9 @@
-"""All that a user's program can name. `python -m tests.surface` adds what is new to stored/surface.txt."""
+"""All that a user's program can name. After a release, `python -m tests.surface` promises what its manual shows."""
 
 import dataclasses
 import inspect
+import re
+import sys
 from importlib import import_module
 from pathlib import Path
 from typing import Literal, get_args, get_origin
@@ -65,8 +67,26 @@ def promised():
     return {(owner, name) for owner, _, names in lines for name in names.split()}
 
 
+def shown(names, checkout):
+    """Those that the manual in `checkout` mentions. An argument that goes by position needs no mention of its own."""
+    pages = [checkout / "README.md", *(checkout / "docs").glob("*.md")]
+    text = " ".join(page.read_text(encoding="utf-8") for page in pages)
+    words = set(re.findall(r"[\w-]+", text))
+    words |= {stem.rpartition("-")[0] + ending for stem in words for ending in re.findall(r"`(-\w+)`", text)}  # `dada-cifar10`, `-svhn`
+    words |= {word.removeprefix("--").replace("-", "_") for word in words}  # a flag is also a keyword
+
+    def is_shown(owner, name):
+        return (
+            all(part in words for part in name.split("="))
+            if "@" not in name
+            else owner.split(".")[-1] in {*words, "__init__", "forward"}
+        )
+
+    return {(owner, name) for owner, name in names if is_shown(owner, name)}
+
+
 if __name__ == "__main__":
-    by_owner = {}
-    for owner, name in sorted(promised() | offered()):
+    by_owner, checkout = {}, Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[1]
+    for owner, name in sorted(promised() | shown(offered(), checkout)):
         by_owner.setdefault(owner, []).append(name)
     STORED.write_text("".join(f"{owner}: {' '.join(names)}\n" for owner, names in by_owner.items()), encoding="utf-8")

@@ -5,10 +5,11 @@ import json
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tailwise
-from tailwise import report
+from tailwise import TailwiseError, report
 from tailwise.store.manifest import FORMAT
 from tailwise.studies.results import page
 from tests import surface
@@ -24,9 +25,8 @@ def stored(request, tmp_path):
     return tmp_path / "stored"
 
 
-def test_no_public_name_is_lost_and_none_is_added_unawares():
+def test_no_promised_name_is_lost():
     assert surface.promised() - surface.offered() == set()
-    assert surface.offered() - surface.promised() == set(), "To promise these, run `python -m tests.surface`."
 
 
 def test_models_predict_as_they_did_and_extend(stored):
@@ -35,6 +35,21 @@ def test_models_predict_as_they_did_and_extend(stored):
         answers = [dict(prediction.top) for prediction in model.predict(TEST[0], top_k=3)]
         assert answers == [pytest.approx(top, rel=1e-3) for top in expected], name
         assert model.extend(colours({"pink": 2}), epochs=1, **ON_CPU).classes == ["green", "red", "blue", "pink"]
+
+
+@pytest.mark.parametrize("stored", [1], indirect=True)
+def test_format_1_answers_as_it_did_and_says_what_it_lacks(stored):
+    model, strange = tailwise.load(stored / "ce", **ON_CPU), np.eye(8, dtype=np.uint8) * 255
+    assert model.counts == {"green": 3, "red": 6, "blue": 3}
+    assert model.settings["pixel_range"] == "full" and not model.settings["no_crop"]
+    assert not model.predict(strange)[0].unknown
+    for attempt in (model.review, lambda: model.edit(forget=DATA[0][:1]), lambda: model.edit(forget_group="a")):
+        with pytest.raises(TailwiseError, match="format 1"):
+            attempt()
+    assert model.edit(rename={"red": "rouge"}).predict(strange)[0].unknown
+    again = model.extend(DATA, **ON_CPU)
+    assert again.counts == model.counts
+    assert again.edit(forget=DATA[0][:1]).counts["red"] == 5
 
 
 @pytest.mark.pages

@@ -1,5 +1,7 @@
+import doctest
 import json
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -8,14 +10,19 @@ from unittest import mock
 import pytest
 import typer.main
 
+import tailwise
 from tailwise import TailwiseError
 from tailwise.cli.main import app
+from tailwise.cli.options import _assignment
 from tailwise.methods import METHODS, register
 from tailwise.settings import Settings
-from tests.helpers import colours, examples
+from tailwise.studies import definition
+from tailwise.training import plan
+from tests import reference
+from tests.helpers import colours, examples, write_folders
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_the_python_examples_run_and_the_model_outlives_its_method():
@@ -45,8 +52,39 @@ def test_every_method_and_setting_is_described():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere_and_commands_parse(page):
     text, commands = page.read_text(encoding="utf-8"), typer.main.get_command(app).commands
-    for target in re.findall(r"\]\(([^)#:]+)[)#]", text):
-        assert (page.parent / target).exists()
-    for name, rest in re.findall(r"^tailwise (\w+)(.*)", text.replace("\\\n", ""), re.M):
-        flags = {flag for parameter in commands[name].params for flag in parameter.opts + parameter.secondary_opts}
-        assert set(re.findall(r"--[\w-]+", rest)) <= flags
+    for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", text):
+        path = page.parent / target if target else page
+        assert path.exists() and (not anchor or anchor in anchors(path)), (target, anchor)
+    for line in re.findall(r"^tailwise (\w.*)", text.replace("\\\n", ""), re.M):
+        name, *arguments = shlex.split(line, comments=True)
+        given = commands[name].make_context(name, arguments).params  # which refuses missing, extra and mistyped ones
+        if name in ("train", "stream"):
+            settings = {
+                key: value
+                for key, value in given.items()
+                if key in Settings.model_fields and value not in (None, (), [])
+            }
+            plan.for_training(given["recipe"] or "frozen", settings | dict(map(_assignment, given["set"] or ())))
+        if name == "study":
+            definition.read(given["name"])
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_the_reference_is_current_and_its_examples_run(backbones, tmp_path, monkeypatch):
+    assert reference.PAGE.read_text(encoding="utf-8") == reference.page(), "Run `python -m tests.reference`."
+    monkeypatch.chdir(tmp_path)
+    names = {"red": "hat", "green": "shirt", "blue": "shoes", "pink": "scarf"}
+    sets = {"photos": {"red": 12, "green": 24, "blue": 17}, "new-photos": {"pink": 6}}
+    for seed, (folder, counts) in enumerate((sets | {"test-photos": dict.fromkeys(sets["photos"], 3)}).items()):
+        images, labels = colours(counts, seed)
+        write_folders(tmp_path / folder, images, [names[label] for label in labels])
+    (tmp_path / "photos/shoes/052.png").rename(tmp_path / "photos/shirt/052.png")
+    (tmp_path / "my-backbone").symlink_to(backbones["transformers"])
+    scope = {"tailwise": tailwise, "model": tailwise.train("photos", "model", backbone="my-backbone", epochs=10)}
+    test = doctest.DocTestParser().get_doctest(reference.page().replace("```", ""), scope, "reference", None, 0)
+    result = doctest.DocTestRunner().run(test)
+    assert result.attempted > 12 and not result.failed

@@ -26,7 +26,7 @@ def cache(*, clear: bool = False, images: Any = None) -> dict[str, Any]:
     `clear` empties it. With `images` (files, folders or tables), only their features go, and "cleared" counts them.
     The files of decoded pixels have no index of their images, so those all go either way.
 
-    >>> sorted(cache())
+    >>> sorted(tailwise.cache())
     ['bytes', 'cleared', 'folder']
     """
     if images is not None and not clear:

@@ -48,6 +48,10 @@ def study(
 
     `settings` beat the study's own. The result has the study's "folder" and its "results", as in tables.csv.
     With `dry_run` it has only "runs": each one's "name", "folder" and estimated "seconds", 0 if it is finished.
+
+    >>> options = {"test": "test-photos", "image_size": 8, "dry_run": True}
+    >>> len(tailwise.study("curriculum-claim", "photos", "studies", **options)["runs"])
+    3
     """
     ranks.join()
     extent, grid = _Extent.parse({"seeds": seeds, "scale": scale}), definition.read(name)

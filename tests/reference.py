@@ -1,0 +1,43 @@
+"""`python -m tests.reference` writes docs/reference.md from the docstrings, whose examples `test_docs.py` runs."""
+
+import inspect
+import re
+from pathlib import Path
+
+import tailwise
+
+PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
+_START = """# Python reference
+
+These mirror the commands. A problem that you can fix raises `tailwise.TailwiseError`, and progress goes to the logger
+`tailwise`. In the examples, `photos/` has the classes hat, shirt and shoes, and `model` is trained on it.
+[Your own loop](own-loop.md) covers the parts that work alone.
+"""
+
+
+def documented():
+    functions = ("train", "load", "inspect", "stream", "study", "cache", "Model", "Prediction")
+    members = {f"Model.{name}": value for name, value in vars(tailwise.Model).items() if inspect.isfunction(value)}
+    return {name: getattr(tailwise, name) for name in functions} | {n: m for n, m in members.items() if "._" not in n}
+
+
+def _section(name, value):
+    call = ""
+    if inspect.isfunction(value):
+        parameters = [
+            p.replace(annotation=p.empty) for p in inspect.signature(value).parameters.values() if p.name != "self"
+        ]
+        call = str(inspect.Signature(parameters))
+    text, _, example = inspect.getdoc(value).partition(">>>")
+    if value is tailwise.Model:
+        properties = {name: inspect.getdoc(each) for name, each in vars(value).items() if isinstance(each, property)}
+        text += "".join(f"- `{name}`: {about}\n" for name, about in properties.items())
+    return f"\n### `{name}{call}`\n\n{text.strip()}\n" + f"\n```pycon\n>>>{example}\n```\n" * bool(example)
+
+
+def page():
+    return _START + re.sub(r"\n{3,}", "\n\n", "".join(_section(*entry) for entry in documented().items()))
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
