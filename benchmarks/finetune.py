@@ -21,6 +21,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=RECIPE.epochs)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cutout", action="store_true")
+    parser.add_argument("--crop", dest="no_crop", action="store_false")
     parser.add_argument("--weight-decay", type=float, default=RECIPE.weight_decay)
     parser.add_argument("--learning-rate", nargs="+", type=float, default=[RECIPE.learning_rate])
     parser.add_argument("--augment", nargs="+", default=["none", "curriculum"])
@@ -31,7 +32,10 @@ def main() -> None:
         varied = dict(zip(grid, values, strict=True))
         metrics = tailwise.train(data, **common, **varied, memory=0).metrics
         scores = {name: metrics["validation"][name] for name in ("balanced_accuracy", "accuracy")}
-        about = {name: metrics["settings"][name] for name in ("seed", "epochs", "image_size", "cutout", "weight_decay")}
+        about = {
+            name: metrics["settings"][name]
+            for name in ("seed", "epochs", "image_size", "no_crop", "cutout", "weight_decay")
+        }
         print(json.dumps(varied | scores | about | {"hardware": metrics["hardware"]}), flush=True)
 
 

@@ -72,7 +72,9 @@ def shown(names, checkout):
     pages = [checkout / "README.md", *(checkout / "docs").glob("*.md")]
     text = " ".join(page.read_text(encoding="utf-8") for page in pages)
     words = set(re.findall(r"[\w-]+", text))
-    words |= {stem.rpartition("-")[0] + ending for stem in words for ending in re.findall(r"`(-\w+)`", text)}  # `dada-cifar10`, `-svhn`
+    words |= {
+        stem.rpartition("-")[0] + ending for stem in words for ending in re.findall(r"`(-\w+)`", text)
+    }  # `dada-cifar10`, `-svhn`
     words |= {word.removeprefix("--").replace("-", "_") for word in words}  # a flag is also a keyword
 
     def is_shown(owner, name):

@@ -215,3 +215,52 @@ def test_a_streams_phases_share_one_backbone_and_each_works_alone(frozen, tmp_pa
     alone, expected = shutil.copytree(second.parent, tmp_path / "alone"), answers(tailwise.load(second.parent))
     shutil.rmtree(tmp_path / "stream")
     assert answers(tailwise.load(alone)) == expected
+
+
+def test_a_picture_that_came_in_two_groups_goes_with_either(frozen, folder):
+    paths = [*sorted(folder.glob("*/*")), shutil.copy(folder / "red" / "000.png", folder / "red" / "z.png")]
+    table = pd.DataFrame({"path": paths, "label": [p.parent.name for p in paths], "who": [*range(27), "P"]})
+    assert tailwise.train(table, group_column="who", **frozen).edit(forget_group="P").counts == OLD | {"red": 11}
+
+
+def test_a_group_stays_on_its_side_of_the_hold_out_in_later_phases(folder):
+    write_folders(folder / "later", *colours(OLD, seed=5))
+    first, later = (
+        pd.DataFrame({"path": paths, "label": [p.parent.name for p in paths], "who": np.arange(27) % modulus})
+        for paths, modulus in ((sorted(folder.glob("*/*.png")), 6), (sorted(folder.glob("later/*/*")), 9))
+    )
+    entries = (
+        tailwise.train(first, group_column="who", validation=0.3, **QUICK).extend(later)._trained.catalogue.entries
+    )
+    sides = [set(entries["group"][entries["status"] == status]) for status in (0, 1)]
+    assert sides[1] and not sides[0] & sides[1]
+
+
+@pytest.mark.parametrize("method", ["lwf", "icarl", "gradient-reweighting"])
+def test_nothing_new_changes_nothing(method, frozen, folder):
+    model = tailwise.train(folder, method=method, memory=2, **frozen)
+    again = model.extend(folder, **ON_CPU)
+    assert again.counts == OLD and len(again._trained.catalogue.memory) == 6
+
+
+def test_half_of_a_conflict_settles_nothing_and_its_names_can_be_forgotten(frozen, folder, tmp_path):
+    shutil.copy(folder / "red" / "000.png", folder / "green" / "twin.png")
+    model = tailwise.train(folder, **frozen)
+    half = [doubt for doubt in model.review() if doubt.path == "green/twin.png"]
+    assert model.extend(half, keep_copies=True).counts == OLD | {"red": 11}
+    (tmp_path / "a.csv").write_text("path\nred/001.png")
+    shutil.rmtree(folder)
+    assert model.edit(forget=tmp_path / "a.csv").counts == OLD | {"red": 10}
+
+
+def test_what_the_user_calibrated_outlasts_later_changes(frozen, folder):
+    images, labels = colours(dict.fromkeys(OLD, 10), seed=4)
+    model = tailwise.train(folder, **frozen).calibrate((images // 2, labels), recall={"red": 0.5})
+    for later in (model.extend(folder), model.edit(forget=folder / "red/000.png"), model.edit(rename={"blue": "navy"})):
+        assert sum(p.unknown for p in later.predict(images // 2)) < 3
+        assert later.metrics["operating_points"]["red"]["target"] == 0.5
+
+
+def test_classes_that_lie_far_apart_still_give_a_hold_out(frozen):
+    scores = tailwise.train(colours(dict.fromkeys(OLD, 60)), refit=False, **frozen).metrics["validation"]
+    assert all(row["support"] for row in scores["classes"].values())

@@ -80,6 +80,14 @@ def test_a_column_of_folders_is_joined_to_the_files(heading, flags, read):
     assert found == {"cam1/1.jpg": "coat", "cam1/2.jpg": "hat"}
 
 
+def test_a_column_of_folders_counts_wherever_the_files_are_looked_for(read, tmp_path):
+    rows = ["cam1,100/1.jpg,coat", "cam2,100/2.jpg,hat"]
+    for images in (None, tmp_path / "cam1"):
+        assert read("cam1/100/1.jpg cam1/100/2.jpg", rows, "folder,file,label", images=images) == {
+            "cam1/100/1.jpg": "coat"
+        }
+
+
 def test_where_names_repeat_in_class_folders_a_row_keeps_to_its_own(read):
     found = read("cat/1.jpg dog/1.jpg dog/2.jpg", ["1.jpg,cat", "1.jpg,dog", "2.jpg,cat"])
     assert found == {"cat/1.jpg": "cat", "dog/1.jpg": "dog"}

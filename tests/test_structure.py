@@ -265,3 +265,49 @@ def test_every_command_says_what_it_read_and_scores_no_learnt_row(cli, photos, t
         assert f"Read {data} as a table {line}" in cli(*command).err
     assert json.loads((model / "metrics.json").read_text())["training_images"] == 40
     assert f"Read {data} as a table (images in 'path'): 55 images." in cli("predict", model, data).err
+
+
+@pytest.mark.parametrize("folder", ["test_hard", "val-clean"])
+@pytest.mark.parametrize(
+    "text", ["path,label\ntrain/a.jpg,cat\n{}/b.jpg,cat", "path,label,in_train\ntrain/a.jpg,cat,1\n{}/b.jpg,cat,1"]
+)
+def test_a_held_out_folder_holds_unless_the_table_deals_anew(folder, text, tmp_path):
+    touch(tmp_path, "train/a.jpg", f"{folder}/b.jpg")
+    (tmp_path / "train.csv").write_text(text.format(folder))
+    assert (
+        pairs(tmp_path / "train.csv", tmp_path)["train"] == pairs(tmp_path, tmp_path)["train"] == {"train/a.jpg": "cat"}
+    )
+
+
+def test_a_training_row_takes_no_test_image_of_its_name(tmp_path):
+    touch(tmp_path, "train/1.jpg", "test/2.jpg")
+    (tmp_path / "train.csv").write_text("id,label\n1,cat\n2,dog")
+    (tmp_path / "test.csv").write_text("id\n2")
+    assert pairs(tmp_path, tmp_path) == {"train": {"train/1.jpg": "cat"}}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("test.csv", "path,label\ncat/1.jpg,cat"),
+        ("meta/test.txt", "cat/1"),
+        ("s.csv", "path,is_test\ncat/1.jpg,1\ndog/2.jpg,0"),
+    ],
+)
+def test_a_list_of_test_images_beside_class_folders_is_not_passed_over(name, text, tmp_path):
+    touch(tmp_path, "images/cat/1.jpg", "images/dog/2.jpg", name)
+    (tmp_path / name).write_text(text)
+    assert advice(tmp_path, tmp_path) == [{"label_depth": "1"}]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("a.txt", "a cat\nb cat\nc dog\nd dog"), ("a.json", json.dumps(PETS))],
+)
+def test_ids_without_a_header_and_a_json_object(name, text, table, tmp_path):
+    (tmp_path / name).write_text(text)
+    assert pairs(tmp_path / name, tmp_path) == {"all": PETS}
+
+
+def test_a_roboflow_split_of_one_class(table):
+    assert set(pairs(*table("filename, cat", "{0}, 1", name="_classes.csv"))["all"].values()) == {"cat"}

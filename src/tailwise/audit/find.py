@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import torch.nn.functional as F
@@ -48,9 +49,9 @@ def by_class(trained: Trained, name: str) -> Score:
 
 def by_likeness(trained: Trained, example: Iterable[Item], hardware: Hardware) -> Score:
     """The cosine to the example's features."""
-    block, response = next(predictions.responses(trained, example, hardware))
-    if len(block.names) > 1:
+    if len(example := list(islice(example, 2))) != 1:
         raise TailwiseError("--like takes one image.")
+    block, response = next(predictions.responses(trained, example, hardware))
     if block.errors[0]:
         raise TailwiseError(f"Cannot read {block.names[0] or 'the example'}: {block.errors[0]}.")
     return lambda other: F.cosine_similarity(other.features, response.features)

@@ -23,7 +23,8 @@ def clusters(catalogue: Catalogue) -> np.ndarray:
     Those are copies, the images of one group and, where the user names no group, look-alikes.
     """
     entries = catalogue.entries
-    links = [copies.equal(copies.alike(entries) + 1), copies.equal(entries["group"])]
+    members, groups = catalogue.memberships()
+    links = [copies.equal(copies.alike(entries) + 1), members[copies.equal(groups)]]
     if isinstance(catalogue.store, Embeddings) and not all(entries["group"]):
         pictures = copies.components(len(entries), links[0])
         pairs = look_alikes(catalogue.examples().values(), catalogue.labels, pictures)

@@ -11,12 +11,13 @@ from tailwise.data.examples import Examples
 from tailwise.data.fingerprints import FINGERPRINT
 
 LEARNT, HELD_OUT, IN_CONFLICT = range(3)  # only the first counts towards a class; the last came under two labels
+GROUPS_JOIN = "\x1f"
 ENTRY = np.dtype(
     [
         *((name, FINGERPRINT[name]) for name in FINGERPRINT.names or ()),  # empty in rows from format 1
         ("name", "O"),  # relative to the data that it came with, and unique
         ("label", "O"),
-        ("group", "O"),
+        ("group", "O"),  # several, if copies of it came in several, are joined by GROUPS_JOIN
         ("phase", "i4"),  # counted from 1
         ("status", "u1"),
         ("slot", "i8"),  # its row in the store, or -1 if nothing is kept of it
@@ -65,6 +66,17 @@ class Catalogue:
     def counts(self) -> np.ndarray:
         """How many images each class has been trained on."""
         return np.bincount(self.labels[self.is_learnt], minlength=len(self.classes))
+
+    def memberships(self) -> tuple[np.ndarray, np.ndarray]:
+        """Rows, and a group that each is in."""
+        pairs = [
+            (row, name) for row, text in enumerate(self.entries["group"]) if text for name in text.split(GROUPS_JOIN)
+        ]
+        return np.array([row for row, _ in pairs], dtype=np.int64), np.array([name for _, name in pairs], dtype=object)
+
+    def in_groups(self, groups: Iterable[str]) -> np.ndarray:
+        (rows, names), wanted = self.memberships(), set(groups)
+        return np.isin(np.arange(len(self)), rows[[name in wanted for name in names]] if len(rows) else [])
 
     def examples(self, chosen: np.ndarray | bool = True) -> Examples:
         """Those of the `chosen` rows, a mask, that are stored. Their `rows` are their slots."""

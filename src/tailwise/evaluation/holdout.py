@@ -22,7 +22,12 @@ def choose(data: Labelled, pictures: np.ndarray, groups: np.ndarray, settings: V
         # A picture in two groups may have been parted all the same. Then its copies are all learnt.
         return held & ~np.isin(pictures, pictures[~held])
     held = np.zeros(len(data), dtype=bool)
-    held[np.sort(firsts)] = by_image(data.select(np.sort(firsts)), settings.validation, settings.seed)
+    held[np.sort(firsts)] = by_image(
+        data.select(np.sort(firsts)),
+        settings.validation,
+        settings.seed,
+        np.bincount(pictures)[pictures[np.sort(firsts)]],
+    )
     held = held[firsts][pictures]
     for rows in data.rows_by_class():
         if len(rows) and held[rows].all():
@@ -30,8 +35,8 @@ def choose(data: Labelled, pictures: np.ndarray, groups: np.ndarray, settings: V
     return held
 
 
-def by_image(data: Labelled, fraction: float, seed: int) -> np.ndarray:
-    """A mask of `fraction` of each class.
+def by_image(data: Labelled, fraction: float, seed: int, sizes: np.ndarray | None = None) -> np.ndarray:
+    """A mask of `fraction` of each class. With `sizes`, each row stands for so many images.
 
     A class's draw depends on its name and not on the other classes, so it is the same whether the classes
     arrive together or phase by phase.
@@ -39,7 +44,13 @@ def by_image(data: Labelled, fraction: float, seed: int) -> np.ndarray:
     held = np.zeros(len(data), dtype=bool)
     for name, rows in zip(data.classes, data.rows_by_class(), strict=True):
         rng = np.random.default_rng([seed, zlib.crc32(name.encode(errors="replace"))])
-        held[rng.permutation(rows)[: min(round(fraction * len(rows)), max(0, len(rows) - 1))]] = True
+        order = rng.permutation(rows)
+        own = np.ones(len(order)) if sizes is None else sizes[order]
+        wanted = round(fraction * own.sum())
+        chosen = order[own.cumsum() - own / 2 < wanted]
+        if wanted and not len(chosen):
+            chosen = order[own.argsort()[:1]]
+        held[chosen[: max(0, len(rows) - 1)]] = True
     return held
 
 

@@ -27,6 +27,7 @@ class Calibration(Options):
     temperature: float = Field(1.0, gt=0)
     learnt_counts: tuple[NonNegativeInt, ...] = ()
     limit: float | None = None  # the distance past which an image is unknown
+    is_from_user: bool = False  # whether those two were fitted to images that the user gave for it
     operating_points: dict[str, OperatingPoint] = Field(default_factory=dict)
 
     def shift(self, counts: np.ndarray, prior: str | None) -> Tensor:

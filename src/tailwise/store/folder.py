@@ -47,7 +47,11 @@ def digest(content: bytes) -> str:
 
 
 def fingerprint(trained: Trained) -> str:
-    return digest(safetensors.torch.save(on_host(trained.network.state_dict())))
+    """Of a model of format 1, only the weights count, as the runs that began from it have recorded."""
+    entries, content = trained.catalogue.entries, safetensors.torch.save(on_host(trained.network.state_dict()))
+    if any(entries["content"]):
+        content += trained.calibration.model_dump_json().encode() + catalogues.save(entries)
+    return digest(content)
 
 
 def write(trained: Trained, folder: Path) -> None:

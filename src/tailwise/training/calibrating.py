@@ -1,6 +1,7 @@
 """Step 7: the temperature, the limit for unknown images, and the operating points."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -26,11 +27,25 @@ def limit(*distances: np.ndarray) -> float | None:
     return max(filter(None, map(novelty.limit, distances)), default=None)
 
 
-def calibrate(own: Calibration, answers: Answers | None, recalls: Mapping[str, float]) -> Calibration:
-    """`own` with a fitted temperature where the answers allow one, and with the `recalls` that an earlier model had."""
-    result = own.model_copy(
-        update={"temperature": (answers and calibration.temperature(answers, own)) or own.temperature}
-    )
+def calibrate(
+    own: Calibration,
+    earlier: Calibration | None,
+    answers: Answers | None,
+    recalls: Mapping[str, float],
+    *,
+    is_own: bool,
+) -> Calibration:
+    """`own` with a temperature, and with the `recalls` that the `earlier` model had.
+
+    Where the answers are too few, the earlier temperature stands in unless the network `is_own`.
+    """
+    fitted = answers and calibration.temperature(answers, own)
+    changes: dict[str, Any] = {"temperature": fitted or (earlier.temperature if earlier and not is_own else 1)}
+    if earlier and earlier.is_from_user:
+        log.info("The confidence stays as you calibrated it. After a large change, run `tailwise calibrate` again.")
+        wider = own.limit and max(own.limit, earlier.limit or 0)
+        changes = {"temperature": earlier.temperature, "limit": wider, "is_from_user": True}
+    result = own.model_copy(update=changes)
     kept = {}
     for name, recall in recalls.items():
         if reason := calibration.shortfall(answers, name, recall):

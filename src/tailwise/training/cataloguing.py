@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from tailwise.audit import copies
 from tailwise.common.progress import log
-from tailwise.data.catalogue import IN_CONFLICT, LEARNT, Catalogue
+from tailwise.data.catalogue import GROUPS_JOIN, IN_CONFLICT, LEARNT, Catalogue
 from tailwise.data.examples import Embeddings
 from tailwise.evaluation.answers import Scored
 
@@ -49,6 +49,8 @@ def _settle(entries: np.ndarray, first: int, is_kept: np.ndarray, refill: bool) 
         if not arrived:
             continue
         is_kept[rows], repeated = False, repeated + len(arrived) - len(by_label)
+        groups = {group for text in entries["group"][rows] for group in text.split(GROUPS_JOIN)}
+        entries["group"][rows] = GROUPS_JOIN.join(sorted(groups - {""}))
         if len(by_label) > 1:  # what was known stays, and the rest waits for a correction
             waiting = [row for label, row in by_label.items() if label not in entries["label"][settled]]
             is_kept[settled + waiting], entries["status"][waiting] = True, IN_CONFLICT
@@ -57,13 +59,11 @@ def _settle(entries: np.ndarray, first: int, is_kept: np.ndarray, refill: bool) 
             )
         elif same := [row for row in settled if entries["label"][row] in by_label]:
             is_kept[same], known = True, known + 1
-            entries["group"][same] = entries["group"][arrived[0]] or entries["group"][same[0]]
             if refill and entries["slot"][same[0]] < 0:  # the memory had no room for it, and now it is at hand
                 entries["slot"][same[0]] = entries["slot"][arrived[0]]
         else:
             is_kept[arrived[0]] = True
             if earlier:
-                entries["group"][arrived[0]] = entries["group"][arrived[0]] or entries["group"][earlier[0]]
                 corrected.append(f"{entries['name'][earlier[0]]} to {entries['label'][arrived[0]]}")
     if repeated:
         log.info(f"{repeated:,} images are exact copies of others, and are learnt once.")

@@ -31,7 +31,9 @@ def conclude(
     run: dict[str, Any],
     history: list[dict[str, Any]],
     recalls: Mapping[str, float],
+    kept: Calibration | None = None,
 ) -> Trained:
+    """`kept` is a calibration that still holds, because the network is the same."""
     catalogue, start = lesson.catalogue, lesson.start
 
     # Validate.
@@ -49,13 +51,14 @@ def conclude(
 
     # Calibrate.
     distances = [dealt.distances, *([given.distances.numpy()] if given else [])] if dealt and novelty else []
-    is_own = novelty and plan.settings.validation and plan.settings.refit  # so its history must not matter
-    own = Calibration(
-        temperature=parent.calibration.temperature if parent and not is_own else 1,
-        learnt_counts=fit.learnt_counts,
-        limit=calibrating.limit(*distances),
-    )
-    unseen = answers.get("validation")
+    own = Calibration(learnt_counts=fit.learnt_counts, limit=calibrating.limit(*distances))
+    # A head that is cross-validated owes nothing to its history.
+    is_own = bool(novelty and plan.settings.validation and plan.settings.refit)
+    unseen = answers["validation"] if "validation" in answers and not answers["validation"].of.is_learnt else None
+    if kept:
+        calibration = kept.model_copy(update={"limit": kept.limit or own.limit})
+    else:
+        calibration = calibrating.calibrate(own, parent.calibration if parent else None, unseen, recalls, is_own=is_own)
     arrivals = np.full(len(catalogue.classes), lesson.number)
     if start:
         arrivals[: len(start.arrivals)] = start.arrivals
@@ -64,7 +67,7 @@ def conclude(
         catalogue=_remembering(catalogue, fit.remembered, plan),
         network=fit.network,
         novelty=novelty,
-        calibration=calibrating.calibrate(own, None if unseen and unseen.of.is_learnt else unseen, recalls),
+        calibration=calibration,
         levels=fit.levels,
         arrivals=arrivals,
         phases=lesson.number,

@@ -24,9 +24,9 @@ from tailwise.training.plan import Plan
 def read(data: Any, test: Any, parent: Trained, plan: Plan) -> Arrival | None:
     """None unless `data` is a review, or a table of the catalogue's names whose files are gone."""
     settings, catalogue = plan.settings, parent.catalogue
-    table, root = _table(data)
-    if table is None or not {"path", "label"} <= set(map(words.plain, table.header or ())):
+    if (table := of_names(data)) is None:
         return None
+    root = Path(data).expanduser().parent if isinstance(data, str | os.PathLike) else Path()
     paths, labels = table.column("path"), table.column(settings.label_column or "label")
     if paths is None or labels is None:
         return None
@@ -56,6 +56,7 @@ def read(data: Any, test: Any, parent: Trained, plan: Plan) -> Arrival | None:
         given = {row: label if label in parent.classes else matched[merged[label]] for row, label in given.items()}
     classes = reading.checked_classes([*parent.classes, *names.in_order(given.values())], settings)
     log.info(f"Read {table.name} as labels for {len(given):,} of the model's own images, in {table.title(labels)}.")
+    given = {row: label for row, label in given.items() if label != catalogue.entries["label"][row]}
     chosen = catalogue.select(np.array(list(given), dtype=np.int64))
     training = replace(
         chosen.marked(slice(None), label=np.array([*given.values()], object), status=LEARNT), classes=tuple(classes)
@@ -74,13 +75,19 @@ def read(data: Any, test: Any, parent: Trained, plan: Plan) -> Arrival | None:
     return Arrival(training, {"test": scored}, [loaded])
 
 
-def _table(data: Any) -> tuple[Table | None, Path]:
+def of_names(data: Any) -> Table | None:
+    """`data` as a table, if it is one with a review's column of paths."""
+    table = _table(data)
+    return table if table is not None and "path" in map(words.plain, table.header or ()) else None
+
+
+def _table(data: Any) -> Table | None:
     if isinstance(data, list) and data and all(hasattr(row, "suggestion") for row in data):  # from `Model.review`
-        return Table.of_columns("the review", dict(zip(data[0]._fields, zip(*data, strict=True), strict=True))), Path()
+        return Table.of_columns("the review", dict(zip(data[0]._fields, zip(*data, strict=True), strict=True)))
     if formats.is_frame(data):
-        return formats.of_frame(data), Path()
+        return formats.of_frame(data)
     if isinstance(data, str | os.PathLike) and (path := Path(data).expanduser()).is_file():
         with opening():
             found = formats.read(path, [], lambda cell: False) if path.suffix.lower() in formats.SUFFIXES else {}
-        return found.popitem()[1] if len(found) == 1 else None, path.parent
-    return None, Path()
+        return found.popitem()[1] if len(found) == 1 else None
+    return None

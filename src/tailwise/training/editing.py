@@ -14,6 +14,7 @@ from tailwise.data import names
 from tailwise.data.catalogue import IN_CONFLICT, LEARNT, Catalogue, blank_entries
 from tailwise.data.decode import blocks
 from tailwise.data.fingerprints import FINGERPRINT
+from tailwise.data.listing import Item
 from tailwise.data.readers import unlabelled
 from tailwise.engine.checkpoint import Checkpoint
 from tailwise.engine.loop import Loop
@@ -21,7 +22,7 @@ from tailwise.methods.rebalance import retuned
 from tailwise.settings import Framing, Reading
 from tailwise.store import folder
 from tailwise.store.trained import Trained
-from tailwise.training import fitting, lesson, phase
+from tailwise.training import corrections, fitting, lesson, phase
 from tailwise.training.concluding import conclude
 from tailwise.training.lesson import Lesson, Start
 from tailwise.training.plan import Plan
@@ -57,7 +58,7 @@ def edit(
     if fitting.has_every_class(catalogue) and not only_names_change:
         fit = fitting.fit_head(plan, catalogue, checkpoint=checkpoint)
     else:
-        fit = phase.unchanged(task, parent, renamed)
+        fit = phase.unchanged(plan, task, parent, renamed)
         if is_merged:
             Loop(plan.hardware, (plan.settings.seed,), checkpoint, None, lambda network: {}).run(
                 retuned(fit.network, catalogue.memory, plan.settings)
@@ -76,13 +77,10 @@ def edit(
     once = lesson.with_scored(replace(task, start=None, number=parent.phases), {})
     if not fitting.has_every_class(catalogue):
         plan = replace(plan, settings=plan.settings.model_copy(update={"refit": False}))
-    trained = conclude(plan, once, fit, parent, run, checkpoint.history, {} if only_names_change else recalls)
+    points = {renamed.get(name, name): point for name, point in parent.calibration.operating_points.items()}
+    kept = parent.calibration.model_copy(update={"operating_points": points}) if only_names_change else None
+    trained = conclude(plan, once, fit, parent, run, checkpoint.history, recalls, kept)
     trained.records.metrics["settings"] = run["settings"]
-    if only_names_change:
-        points = {renamed.get(name, name): point for name, point in parent.calibration.operating_points.items()}
-        limit = parent.calibration.limit or trained.calibration.limit
-        calibration = parent.calibration.model_copy(update={"operating_points": points, "limit": limit})
-        trained = replace(trained, calibration=calibration, novelty=parent.novelty or trained.novelty)
     return replace(trained, arrivals=task.start.arrivals)
 
 
@@ -110,7 +108,7 @@ def _renamed(rename: Iterable[tuple[str, str]], classes: Sequence[str], dropped:
 
 
 def _of_groups(catalogue: Catalogue, groups: Sequence[str]) -> np.ndarray:
-    known = set(catalogue.entries["group"]) - {""}
+    known = set(catalogue.memberships()[1])
     for group in groups:
         if not known:
             raise TailwiseError(
@@ -118,19 +116,35 @@ def _of_groups(catalogue: Catalogue, groups: Sequence[str]) -> np.ndarray:
             )
         if group not in known:
             raise unknown("group", group, sorted(known))
-    return np.isin(catalogue.entries["group"], list(groups))
+    members = catalogue.in_groups(groups)
+    return members | copies.among(catalogue.entries, catalogue.entries[members]) if groups else members
 
 
 def _of_images(catalogue: Catalogue, images: Any, framing: Framing) -> np.ndarray:
     """By their content, copies included. An image that is gone may be named as the catalogue names it."""
     rows = {name: row for row, name in enumerate(catalogue.entries["name"]) if name}
-    given, named = [], []
-    for block in blocks(unlabelled.items(images, Reading()), framing, identify=True):
-        for name, error, mark in zip(block.names, block.errors, block.fingerprints, strict=True):
+    given, named, pixels = [], [], set()
+    items: list[Item] = []
+    for part in images if isinstance(images, list) else [images]:
+        table = corrections.of_names(part)
+        paths = list(filter(None, table.columns[table.flagged("--forget", "path")])) if table else []
+        if paths and all(path in rows for path in paths):
+            named += [rows[path] for path in paths]
+        else:
+            items += unlabelled.items(part, Reading())
+    for block in blocks(items, framing, identify=True):
+        for name, values, error, mark in zip(*block, strict=True):
+            row = rows.get(Path(name).as_posix())
             if error is None:
+                if row is not None and catalogue.entries["pixels"][row] != mark["pixels"]:
+                    raise TailwiseError(
+                        f"The file {name} is another image than the model knows by that name. For the file, give its "
+                        "full path; for the model's, run this from another folder."
+                    )
                 given.append(mark)
-            elif Path(name).as_posix() in rows:
-                named.append(rows[Path(name).as_posix()])
+                pixels.add(hash(values.tobytes()))
+            elif row is not None:
+                named.append(row)
             else:
                 raise TailwiseError(
                     f"Cannot read {name or 'an image'}: {error}. The model knows no image of that name."
@@ -150,6 +164,12 @@ def _of_images(catalogue: Catalogue, images: Any, framing: Framing) -> np.ndarra
             raise TailwiseError("The model has learnt none of those images, so there is nothing to forget.")
         log.warning(f"The model has never seen {strangers:,} of the {len(marks):,} images to forget.")
     is_gone = copies.among(catalogue.entries, marks)
+    if nameless:
+        log.warning(f"{nameless:,} of the model's images date from format 1, and copies among those may be missed.")
+        rest = np.flatnonzero((catalogue.entries["content"] == b"") & catalogue.is_stored)
+        is_gone[rest] |= np.array(
+            [hash(kept.tobytes()) in pixels for kept in catalogue.select(rest).examples().values()], bool
+        )
     log.info(
         f"Forgetting {is_gone.sum():,} images, copies included: {some(catalogue.entries['name'][is_gone].tolist(), 3)}."
     )

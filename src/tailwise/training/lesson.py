@@ -102,8 +102,13 @@ def held_rows(catalogue: Catalogue) -> Catalogue:
 
 def held_out(catalogue: Catalogue, among: np.ndarray, plan: Plan) -> np.ndarray:
     """A mask of the rows to set aside for validation, of those `among` that are stored."""
-    settings, rows = plan.settings, np.flatnonzero(among & catalogue.is_stored)
-    held, part = np.zeros(len(catalogue), dtype=bool), catalogue.select(rows)
+    # A group that the model has met stays on its side.
+    learnt, aside = (
+        catalogue.in_groups(catalogue.select(~among & side).memberships()[1])
+        for side in (catalogue.is_learnt, catalogue.entries["status"] == HELD_OUT)
+    )
+    settings, rows = plan.settings, np.flatnonzero(among & catalogue.is_stored & ~learnt & ~aside)
+    held, part = among & catalogue.is_stored & aside & ~learnt, catalogue.select(rows)
     if len(rows):
         if settings.keep_copies:
             pictures = np.arange(len(rows))
@@ -112,4 +117,5 @@ def held_out(catalogue: Catalogue, among: np.ndarray, plan: Plan) -> np.ndarray:
         held[rows] = holdout.choose(part.examples(), pictures, part.entries["group"], settings)
         if not held.any():
             log.warning("There are too few images or groups to hold any out for validation.")
-    return held
+    kept = np.bincount(catalogue.labels[catalogue.is_learnt & ~held], minlength=len(catalogue.classes))
+    return held & (kept[catalogue.labels] > 0)  # no class loses its last image

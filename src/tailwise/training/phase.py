@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tailwise import report
+from tailwise import memory, report
 from tailwise.common import ranks
 from tailwise.common.progress import log
 from tailwise.store import folder
@@ -36,7 +36,9 @@ def extend(
     plan = plan.resuming(destination.begun())
     with ranks.in_turn():
         arrival = corrections.read(data, test, parent, plan)
-        if arrival is None:
+        if arrival is not None:  # corrections are all about images that the model knows
+            plan = replace(plan, settings=plan.settings.model_copy(update={"keep_copies": False}))
+        else:
             listings = reading.read(data, test, plan.settings, parent.classes, needs_groups=needs_groups)
             plan = plan.with_range(listings["train"])
             arrival = encoding.encode(listings, plan, parent.classes)
@@ -54,7 +56,7 @@ def learn(plan: Plan, arrival: Arrival, parent: Trained | None, destination: Des
     checkpoint = destination.checkpoint(run)
     if parent and not (task.is_new & task.catalogue.is_stored).any() and not fitting.relearns(plan, task):
         log.warning("There is no new image to learn from, so the network stays as it is.")
-        fit = unchanged(task, parent)
+        fit = unchanged(plan, task, parent)
     else:
         fit = fitting.fit(plan, task, checkpoint)
     points = parent.calibration.operating_points if parent else {}
@@ -68,7 +70,7 @@ def _digest(plan: Plan, task: Lesson) -> str:
     return fitting.phase_of(plan, task).data.digest()
 
 
-def unchanged(task: Lesson, parent: Trained, renamed: dict[str, str] | None = None) -> Fit:
+def unchanged(plan: Plan, task: Lesson, parent: Trained, renamed: dict[str, str] | None = None) -> Fit:
     """The earlier network, for the classes that remain."""
     assert task.start is not None
     counts = dict.fromkeys(task.start.classes, 0)
@@ -76,7 +78,11 @@ def unchanged(task: Lesson, parent: Trained, renamed: dict[str, str] | None = No
         if (name := (renamed or {}).get(name, name)) in counts:
             counts[name] += count
     learnt = tuple(counts.values()) if parent.calibration.learnt_counts else ()
-    return Fit(task.start.network, np.sort(task.catalogue.memory.rows), task.start.levels, learnt)
+    stored = task.catalogue.memory
+    stored = stored.select(stored.rows.argsort())
+    most = len(stored) if plan.method.keeps_everything else memory.quota(plan.settings, len(stored.classes))
+    slots = np.concatenate([stored.rows[rows[:most]] for rows in stored.rows_by_class()])
+    return Fit(task.start.network, np.sort(slots), task.start.levels, learnt)
 
 
 def saved(trained: Trained, destination: Destination) -> Trained:

@@ -85,7 +85,9 @@ def calibrated(trained: Trained, plan: Plan, data: Any, options: Reading, recall
         log.warning("The images are too few, or of too few classes, to fit the confidence. It stays as it was.")
     own = trained.calibration
     limit = own.limit and max(own.limit, calibrating.limit(answers.distances.numpy()) or 0)
-    own = own.model_copy(update={"temperature": temperature or own.temperature, "limit": limit})
+    own = own.model_copy(
+        update={"temperature": temperature or own.temperature, "limit": limit, "is_from_user": data is not None}
+    )
     result = replace(trained, calibration=calibration.with_recalls(own, answers, wanted))
 
     stale = {"operating_points", "test", "best_test_epoch", "extension"} if wanted or own.operating_points else set()

@@ -30,7 +30,7 @@ def of_answers(trained: Trained, answers: Mapping[str, Answers]) -> dict[str, An
     metrics: dict[str, Any] = {split: scores.scores(part, decision, counts) for split, part in answers.items()}
     if split := main_split(answers):
         metrics["curves"] = scores.curves(answers[split], decision, counts)
-    if points := trained.calibration.operating_points:
+    if "validation" in answers and (points := trained.calibration.operating_points):
         plain = Decision(trained.calibration.model_copy(update={"operating_points": {}}), trained.classes, counts)
         without, with_ = scores.scores(answers["validation"], plain, counts), metrics["validation"]
         metrics["operating_points"] = {

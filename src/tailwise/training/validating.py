@@ -91,7 +91,9 @@ def cross_validate(plan: Plan, lesson: Lesson, dealt: Folds, earlier: Plan | Non
             with progress.hushed(), ranks.apart():
                 if replays and earlier:
                     trial = replace(trial, start=_replayed(earlier, trial))
-                logits[own] = _answers(plan, fitting.fit(plan, trial).network, scored.select(own)).logits
+                is_idle = trial.start is not None and not trial.is_new.any() and not fitting.relearns(plan, trial)
+                network = trial.start.network if trial.start and is_idle else fitting.fit(plan, trial).network
+                logits[own] = _answers(plan, network, scored.select(own)).logits
             if trial.start:
                 previous[own] = before(plan, trial.start, scored.select(own))
             advance(1)

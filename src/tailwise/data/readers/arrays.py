@@ -55,6 +55,8 @@ def _yields_pairs(dataset: Any) -> bool:
         return len(dataset) > 0 and isinstance(first := dataset[0], tuple | list) and len(first) == 2
     except OSError:  # its first image is damaged
         return True
+    except (KeyError, TypeError):
+        return False
 
 
 def _read_dataset(dataset: Any) -> Listing:

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Collection, Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 from tailwise.common.errors import TailwiseError, some
@@ -10,6 +11,7 @@ from tailwise.data.readers.finder import Finder
 from tailwise.data.readers.table import Table
 
 _SAMPLE = 200
+_ROBOFLOW = "_classes.csv"  # which has nothing but classes
 
 
 class Chosen(NamedTuple):
@@ -78,14 +80,12 @@ def _path_column(table: Table, finder: Finder) -> int:
 def _folder_column(table: Table, files: int, finder: Finder) -> list[int]:
     """The column, if any, that says which folder each file is in. Without it, a row could get another camera's file."""
     names, others = table.columns[files], table.filled(without=[files])
-    if any("/" in name or "\\" in name for name in _sample(names)):
-        return []
+    has_folders = any("/" in name or "\\" in name for name in _sample(names))
     are_direct = all(map(finder.is_direct, _sample(names)))
     for column in _by_heading(table, others, words.FOLDERS):
-        joined = _sample(_joined(table, [column, files]))
-        if any(map(finder.is_direct, joined)) if are_direct else True:
+        if any(map(finder.fitting, _sample(_joined(table, [column, files])))) or not (are_direct or has_folders):
             return [column]
-    for column in () if are_direct else others:
+    for column in () if are_direct or has_folders else others:
         if words.may_be_labels(table.heading(column)) or split_columns.is_plain_split(table, column):
             continue
         folders = {value for value in table.values(column) if finder.has_folder(value)}
@@ -109,6 +109,8 @@ def labels(table: Table, flagged: str | None, taken: Collection[int], named: Col
     one_hot = _one_hot_columns(table, taken)
     if not usual:
         _refuse_blemished_one_hot(table, others)
+    if one_hot and PurePath(table.name).name == _ROBOFLOW:
+        return _one_hot(table, one_hot)
     if len(one_hot) > 1 and (not usual or (len(one_hot) > 2 and {*usual} <= {*one_hot} and _is_exact(table, one_hot))):
         return _one_hot(table, one_hot)
     if not usual:
@@ -175,7 +177,7 @@ def _one_hot_columns(table: Table, taken: Collection[int]) -> list[int]:
         for column in range(len(table.columns))
         if column not in taken and table.heading(column) and None not in map(words.truth, table.values(column))
     ]
-    if table.name.endswith("_classes.csv"):  # Roboflow's, which has nothing but classes
+    if PurePath(table.name).name == _ROBOFLOW:
         return binary
     classes = [column for column in binary if not split_columns.split_of_heading(table, column)]
     for column in binary:  # the vehicle, if no row has both it and another class

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tailwise.common.errors import TailwiseError
-from tailwise.data.readers import text
+from tailwise.data.readers import text, words
 from tailwise.data.readers.table import Table, as_text
 
 MAX_BYTES = 2**30
@@ -88,6 +88,12 @@ def _json(content: str, name: str) -> dict[str, Table]:
         values = values[0]
     elif len(values) == 1 and isinstance(values[0], dict):
         parts = {key: part for key, part in values[0].items() if isinstance(part, list) and part and _are_records(part)}
+        if {"images", "annotations"} <= parts.keys():
+            raise TailwiseError(
+                f"{name} is in COCO's format. Make a table of each image's file name and its one label."
+            )
+        if values[0] and all(map(words.names_image, values[0])):
+            return {"": Table.of_columns(name, {"path": values[0].keys(), "label": values[0].values()}, "record")}
         if parts:
             return {key: _records(part, f"{name}, under {key!r}") for key, part in parts.items()}
     if not _are_records(values):

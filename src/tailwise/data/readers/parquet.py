@@ -89,6 +89,10 @@ def image_column(path: Path, flagged: Sequence[str]) -> str | None:
     return found[0] if found else None
 
 
+def _is_class_label(feature: object) -> bool:
+    return isinstance(feature, dict) and isinstance(feature.get("names"), list)
+
+
 def table_of(path: Path) -> tuple[Table, dict[int, list[str]]]:
     """With its columns of images left empty, and the class names of those columns whose metadata has them."""
     with _opened(path) as file:
@@ -100,11 +104,11 @@ def table_of(path: Path) -> tuple[Table, dict[int, list[str]]]:
         }
         read = file.read([f.name for f in schema if not _is_image(f.type) and f.name not in numeric]).to_pydict()
     values = {name: read.get(name, [None] * count) for name in schema.names}
-    named = {name: about["names"] for name, about in features.items() if "names" in about and name in read}
+    named = {name: about["names"] for name, about in features.items() if name in read and _is_class_label(about)}
     for name, classes in named.items():
         if any(value is not None and value not in range(-1, len(classes)) for value in values[name]):
             raise TailwiseError(f"{path} has labels beyond its {len(classes)} class names.")
-        values[name] = [None if value in (None, -1) else classes[value] for value in values[name]]
+        values[name] = [None if value in (None, -1) else classes[int(value)] for value in values[name]]
     return Table.of_columns(str(path), values), {schema.names.index(name): classes for name, classes in named.items()}
 
 
@@ -130,7 +134,8 @@ def read(paths: Sequence[Path], root: Path, reading: Reading) -> Found:
 
 
 def _split_of(path: Path) -> str | None:
-    return next(filter(None, map(splits.mentioned, reversed(path.with_suffix("").parts))), None)
+    found = set(map(splits.mentioned, path.with_suffix("").parts))
+    return next((split for split in (*splits.HELD, "train") if split in found), None)
 
 
 def _read_shards(paths: Sequence[Path], split: str | None, reading: Reading, *, is_optional: bool) -> Found:

@@ -20,27 +20,37 @@ def read(tree: Tree, files: Sequence[Path], reading: Reading) -> Found | None:
     """None if the folders are to give the labels."""
     if reading.label_depth:
         return None
-    paths = [path for path in files if path.suffix.lower() in formats.SUFFIXES]
-    usual = [path for path in paths if path.name.lower() in _USUAL and not tree.place(tree.folders(path)).levels]
-    paths = usual or [path for path in paths if not tree.place(tree.folders(path)).levels]
-    reading = reading.model_copy(update={"images": None})
-    finders = {path.parent: Finder(path.parent) for path in paths[: None if usual else _MOST]}
+    filled = {folders[:depth] for folders in tree.places for depth in range(len(folders) + 1)}
+
+    def is_outside_classes(path: Path) -> bool:
+        return not tree.place(tree.folders(path)).levels or tree.folders(path) not in filled
+
+    paths = [path for path in files if path.suffix.lower() in formats.SUFFIXES and is_outside_classes(path)]
+    usual = [path for path in paths if path.name.lower() in _USUAL]
+    paths = usual or paths[:_MOST]
+    if usual or tree.has_classes:  # then --images is meant for another table, such as that of --test
+        reading = reading.model_copy(update={"images": None})
+    homes = {path: path.parent if tree.folders(path) in filled else tree.root for path in paths}
+    by_home = {home: tables.finder_for(home, reading) for home in set(homes.values())}
+    finders = {path: by_home[home] for path, home in homes.items()}
     if tree.has_classes or not usual:
-        paths = [path for path in paths[:_MOST] if _describes_images(path, reading, finders[path.parent], tree)]
+        paths = [path for path in paths if _describes_images(path, reading, finders[path], tree)]
     if not paths:
         return None
     if tree.has_classes and not reading.label_column:
-        if rivals := [path for path in paths if not _agrees(path, finders[path.parent], tree)]:
+        if rivals := [path for path in paths if not _agrees(path, finders[path], tree)]:
             classes = sorted({place.levels[0] + "/" for place in tree.places.values() if place.levels})
+            images = "" if homes[rivals[0]] == rivals[0].parent else f", with --images {tree.root}"
             raise TailwiseError(
-                f"{rivals[0]} labels or splits the images otherwise than the folders {some(classes)} do. To go by the "
-                "table, pass it in place of the folder. To go by the folders, pass --label-depth 1."
+                f"{rivals[0]} labels or splits the images otherwise than the folders {some(classes)} do. To go by "
+                f"tables, pass the training table in place of the folder and any test table as --test{images}. To go "
+                "by the folders alone, pass --label-depth 1."
             )
         return None
     marks = {path: tree.place(tree.folders(path)).split or splits.mentioned(path.stem) for path in paths}
     if len(paths) > 1 and (None in marks.values() or len(set(marks.values())) < len(paths)) and not usual:
         raise TailwiseError(f"{tree.root} has several tables: {some([path.name for path in paths])}. Pass one of them.")
-    parts = {str(path): tables.read_file(path, reading, finders[path.parent], marks[path]) for path in paths}
+    parts = {str(path): tables.read_file(path, reading, finders[path], marks[path]) for path in paths}
     return tables.listed(parts, reading, some([path.relative_to(tree.root).as_posix() for path in paths], 3), tree.root)
 
 
@@ -51,8 +61,15 @@ def _describes_images(path: Path, reading: Reading, finder: Finder, tree: Tree) 
             chosen = columns.paths(table, reading.path_columns, finder)
             if (table.header or [])[:4] == _OUR_PREDICTIONS or not any(map(finder.knows, filter(None, chosen.cells))):
                 continue
-            if not tree.has_classes or any(split_columns.is_plain_split(table, c) for c in table.filled()):
+            marks = (split_columns.is_plain_split, split_columns.split_of_heading)
+            if not tree.has_classes or any(marked(table, column) for column in table.filled() for marked in marks):
                 return True
+            if splits.mentioned(path.stem) in splits.HELD:
+                files = (file for cell in filter(None, chosen.cells) for file in finder.fitting(cell))
+                if any(
+                    (place := tree.places.get(tree.folders(file))) and place.split not in splits.HELD for file in files
+                ):
+                    return True
             if reading.label_column:
                 return table.column(reading.label_column) is not None
             try:
@@ -69,8 +86,10 @@ def _agrees(path: Path, finder: Finder, tree: Tree) -> bool:
     """Whether it sorts the images into the same classes as some level of the folders, and holds no others back."""
     try:
         with progress.hushed():
-            rows = tables.read_file(path, Reading(), finder).rows
+            rows = tables.read_file(path, Reading(), finder, splits.mentioned(path.stem)).rows
     except TailwiseError:
+        return False
+    if not rows:
         return False
     pairs = {(row.label, row.split, place) for row in rows if (place := tree.places.get(tree.folders(row.file)))}
     if any(split in splits.HELD and place.split not in splits.HELD for _, split, place in pairs):

@@ -71,6 +71,10 @@ def of_folders(paths: Iterable[Folders]) -> dict[Folders, str]:
         for depth, name in enumerate(path):
             children[path[:depth]].add(name)
     marks = {parent: among(names) for parent, names in children.items()}
+    for parent, found in marks.items():  # such as test_hard/ beside train/; a class would be called "test tube"
+        if any(named(name) == "train" for name in found):
+            compound = (name for name in children[parent] if "_" in name or "-" in name or (*parent, name) in children)
+            found |= {name: split for name in compound if (split := mentioned(name)) in HELD and split}
     has_held = {parent for parent, found in marks.items() if set(found.values()) & {*HELD}}
     return {
         (*parent, name): split

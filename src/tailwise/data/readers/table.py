@@ -118,7 +118,7 @@ def as_text(value: Any) -> str:
     if isinstance(value, dict) and isinstance(value.get("path"), str):  # Hugging Face's images
         return value["path"]
     if isinstance(value, list | tuple | dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
+        return json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
     if value is None or type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and value != value):
         return ""
     return (names.clean(value) if isinstance(value, float) else str(value)).rstrip("\0").strip()

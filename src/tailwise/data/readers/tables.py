@@ -70,7 +70,9 @@ def read_file(path: Path, reading: Reading, finder: Finder, split: str | None = 
     tables = opened(path, reading, finder)
     marks = splits.among(tables)
     parts = [read(table, reading, finder, marks.get(name, split), path.stem) for name, table in tables.items()]
-    about = "; ".join(dict.fromkeys(part.about for part in parts)) + ", splits by sheet or key" * bool(marks)
+    about = "; ".join(dict.fromkeys(part.about for part in parts if part.rows)) + ", splits by sheet or key" * bool(
+        marks
+    )
     return Rows([row for part in parts for row in part.rows], about)
 
 
@@ -81,7 +83,13 @@ def read(table: Table, reading: Reading, finder: Finder, split: str | None = Non
         table.flagged("--split-column", str(reading.split_column), NoSplits) if reading.names_split_column else None
     )
     taken = [*paths.columns, *(column for column in (group, marker) if column is not None)]
-    labels = columns.labels(table, reading.label_column, taken)
+    try:
+        labels = columns.labels(table, reading.label_column, taken)
+    except columns.NoLabels:
+        if split not in splits.HELD:
+            raise
+        log.warning(f"Ignoring {table.name}, which has no labels.")
+        return Rows([], "")
     kept = _complete_rows(table, paths.cells, labels.cells)
     table, texts, labelled = table.select(kept), [paths.cells[row] for row in kept], [labels.cells[row] for row in kept]
 
@@ -94,15 +102,36 @@ def read(table: Table, reading: Reading, finder: Finder, split: str | None = Non
             [split if split in splits.HELD and mark == "train" else mark for mark in own[0]],
             [*about, own[1]],
         )
-    files = finder.find(texts, [labelled, [mark or splits.mentioned(stem) or "" for mark in marks]])
+    hints = [mark or splits.mentioned(stem) or "" for mark in marks]
+    files = _apart_from_test(finder.find(texts, [labelled, hints]), texts, hints, finder)
     if files and not any(map(os.path.isfile, files)):
         raise none_found(table, texts[0], finder)
-    if not own and not split and not reading.ignores_splits and any(by_folder := _by_folder(files, texts, labelled)):
-        marks, about = by_folder, [*about, "splits by the images' folders"]
+    by_folder = [] if reading.ignores_splits or split in splits.HELD else _by_folder(files, texts, labelled)
+    # A column that has such a split itself has dealt the images anew.
+    if held := set(by_folder) & set(splits.HELD) - set(marks):
+        marks = [
+            found if found in held and mark not in splits.HELD else mark
+            for mark, found in zip(marks, by_folder, strict=True)
+        ]
+        about.append("splits by the images' folders")
     groups = [""] * len(table) if group is None else table.columns[group]
     about += [f"groups in {table.title(group)}"] if group is not None else []
     cells = zip(files, labelled, marks, groups, strict=True)
     return Rows([Row(*row, table, number) for number, row in enumerate(cells)], ", ".join(about))
+
+
+def _apart_from_test(files: list[Path], texts: Sequence[str], marks: Sequence[str], finder: Finder) -> list[Path]:
+    """A training row that names no folder does not mean a test image of that name."""
+    depth = len(finder.root.parts)
+    places = {folder: set(map(splits.named, folder.parts[depth:])) for folder in {file.parent for file in files}}
+    if any(mark == "test" and "train" in places[file.parent] for file, mark in zip(files, marks, strict=True)):
+        return files  # the table has dealt the images anew
+    return [
+        finder.direct(text)
+        if mark == "train" and "test" in places[file.parent] and not {"/", "\\"} & set(text)
+        else file
+        for file, text, mark in zip(files, texts, marks, strict=True)
+    ]
 
 
 def _complete_rows(table: Table, paths: Sequence[str], labels: Sequence[str]) -> list[int]:
@@ -163,5 +192,5 @@ def listed(parts: Mapping[str, Rows], reading: Reading, form: str, root: Path) -
     if reading.group_column:
         listing = replace(listing, groups=np.array([row.group for row in rows.values()]))
     marks = [None if reading.ignores_splits else row.split for row in rows.values()]
-    about = "; ".join(dict.fromkeys(part.about for part in parts.values()))
+    about = "; ".join(dict.fromkeys(part.about for part in parts.values() if part.rows))
     return Found(by_split(listing, marks), f"{form} ({about})", is_typed=True)

@@ -23,6 +23,10 @@ def read(text: str, name: str, flagged: Sequence[str], is_file: Callable[[str], 
     samples = {separator: [_cells(line, separator) for line in start] for separator in _SEPARATORS}
     samples[" "] = [list(filter(None, _path_and_rest(line))) for line in start]
     separator = max(samples, key=lambda separator: _fit(samples[separator], flagged, separator))
+    ids = [cells[0] for cells in samples[" "] if len(cells) > 1]
+    is_undivided = 2 * sum(len(cells) > 1 for cells in samples[separator]) < len(start)
+    if is_undivided and not any(map(words.names_image, ids)) and 2 * sum(map(is_file, ids)) > len(start):
+        separator = " "
     if separator == " ":
         return _spaced(text, name, flagged)
     return Table.of_lines(name, list(_delimited(text, separator, name, is_file)), flagged, is_file)
