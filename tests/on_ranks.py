@@ -86,7 +86,7 @@ def first_launch(folder, backbone):
 
 def second_launch(folder):
     stream(folder / "killed")
-    with mock.patch("tailwise.api.train", wraps=tailwise.train) as train:
+    with mock.patch("tailwise.train", wraps=tailwise.train) as train:
         tailwise.study("curriculum-ablations", OLD, folder / "study", test=OLD, only="CE,BS", **QUICK)
     (folder / f"dealt-{ranks.rank()}").write_text("\n".join(call.args[1].name for call in train.call_args_list))
 

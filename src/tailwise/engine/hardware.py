@@ -43,7 +43,8 @@ class Hardware:
         # Without AMX, ours in float32 are faster than PyTorch's in bf16.
         for precision in dict.fromkeys([self.precision, "float32" if runtime.precision == "auto" else self.precision]):
             try:
-                return replace(self, precision=precision, kernels=ready(precision))
+                kernels = ready(precision, experts=architecture.variant == "experts")
+                return replace(self, precision=precision, kernels=kernels)
             except Unavailable as error:
                 reason = error
         log.info(f"Training on PyTorch's kernels, at about half the speed, because {reason}.")

@@ -40,7 +40,7 @@ def calibrate(
     Where the answers are too few, the earlier temperature stands in unless the network `is_own`.
     """
     fitted = answers and calibration.temperature(answers, own)
-    changes: dict[str, Any] = {"temperature": fitted or (earlier.temperature if earlier and not is_own else 1)}
+    changes: dict[str, Any] = {"temperature": fitted or (earlier.temperature if earlier and not is_own else 1.0)}
     if earlier and earlier.is_from_user:
         log.info("The confidence stays as you calibrated it. After a large change, run `tailwise calibrate` again.")
         wider = own.limit and max(own.limit, earlier.limit or 0)

@@ -116,7 +116,7 @@ def _statistics(norm: Any, sums: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 def _sums(maps: Tensor) -> Tensor:
     """Two sums for each thread and channel."""
-    return torch.zeros(library(narrow=False).omp_get_max_threads(), 2, maps.shape[1], dtype=torch.float64)
+    return torch.zeros(library().omp_get_max_threads(), 2, maps.shape[1], dtype=torch.float64)
 
 
 def _filters(maps: Tensor, weight: Tensor) -> Tensor:
@@ -125,7 +125,9 @@ def _filters(maps: Tensor, weight: Tensor) -> Tensor:
 
 
 def _call(name: str, like: Tensor, *tensors: Tensor | None) -> None:
-    getattr(library(narrow=like.shape[1] in (24, 48)), name)(like.shape[1], len(like), pointers(*tensors))
+    getattr(library(narrow=True) if like.shape[1] in (24, 48) else library(), name)(
+        like.shape[1], len(like), pointers(*tensors)
+    )
 
 
 @cache
