@@ -135,7 +135,11 @@ def test_predicting_imports_nothing_that_only_training_needs(library, backbones,
         tailwise.train(photos, folder, backbone=backbones[library], epochs=1)
     code = "import sys, tailwise; assert tailwise.load(sys.argv[1]).predict(sys.argv[2])[0].label; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code, folder, photos], text=True).split()
-    assert not {"tailwise.methods", "tailwise.report", "matplotlib", "sklearn", "pyarrow"} & set(imported)
+    unwanted = {"tailwise.methods", "tailwise.report", "matplotlib", "sklearn", "pyarrow"} & set(imported)
+    if unwanted and library == "transformers":  # whose older versions import scikit-learn themselves
+        code = "import sys, transformers; transformers.Dinov2Model; print(*sys.modules)"
+        unwanted -= set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert not unwanted
 
 
 def test_the_demo_trains_extends_and_predicts(cli, tmp_path, monkeypatch):

@@ -13,7 +13,8 @@ pytestmark = pytest.mark.usefixtures("shallow")
 
 DATA = colours({"red": 11, "green": 5, "blue": 1})  # a class below the memory's quota, and a last batch of one
 NEW = colours({"yellow": 9, "cyan": 3})
-AWKWARD = [colours({"pink": 1}), colours({"red": 2})]  # a task of one class of one image, and one without a new class
+# A task of one class of one image, and one without a new class.
+AWKWARD = [colours({"pink": 1}, seed=1), colours({"red": 2}, seed=1)]
 
 
 @pytest.mark.parametrize(

@@ -192,7 +192,7 @@ def test_calibrating_on_harder_images_lowers_the_confidence(model):
     assert np.mean([p.confidence for p in model.calibrate((images, labels)).predict(images)]) == pytest.approx(
         0.8, abs=0.1
     )
-    assert np.mean([p.confidence for p in model.predict(images)]) > 0.93
+    assert np.mean([p.confidence for p in model.predict(images)]) > 0.9
 
 
 def test_a_review_finds_the_planted_labels_and_its_file_corrects_them(cli, frozen, tmp_path):

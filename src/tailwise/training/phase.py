@@ -35,7 +35,7 @@ def extend(
 ) -> Trained:
     plan = plan.resuming(destination.begun())
     with ranks.in_turn():
-        arrival = corrections.read(data, test, parent, plan)
+        arrival = corrections.read(data, test, plan.adopt(parent), plan)
         if arrival is not None:  # corrections are all about images that the model knows
             plan = replace(plan, settings=plan.settings.model_copy(update={"keep_copies": False}))
         else:

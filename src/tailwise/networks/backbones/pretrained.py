@@ -1,5 +1,6 @@
 """Backbones from timm and transformers, built from a `Source` with no network."""
 
+import copy
 import logging
 import re
 import tempfile
@@ -112,7 +113,9 @@ def _transformers(config: dict[str, Any], state: dict[str, Tensor] | None) -> An
     # Of the families whose pooler is used, this one alone leaves it out unless asked.
     extra = {"add_pooling_layer": True} if config["model_type"] == "data2vec-vision" and POOLING in config else {}
     with quiet():
-        parsed = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(config)
+        parsed = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(
+            copy.deepcopy(config)
+        )  # which it may change
         if state is None:
             return transformers.AutoModel.from_config(parsed, dtype=torch.float32, **extra)
         kind: Any = transformers.MODEL_MAPPING[type(parsed)]
