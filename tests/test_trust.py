@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy import stats
 from sklearn.covariance import LedoitWolf
+from sklearn.datasets import load_digits
 
 import tailwise
 from tailwise import TailwiseError
@@ -54,6 +55,11 @@ def test_a_resaved_copy_of_each_picture_is_never_on_the_other_side(recipe, froze
     else:
         status = model._trained.catalogue.entries["status"]
         assert status.any() and np.array_equal(status[:60], status[60:])
+
+
+def test_different_people_writing_one_digit_are_not_copies():
+    digits = load_digits()
+    assert not tailwise.inspect(((digits.images * 15).astype(np.uint8), digits.target))["duplicates_within_splits"]
 
 
 def test_inspect_finds_resaved_copies_and_their_conflicts(rng):

@@ -5,7 +5,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 _MOST_BITS = 0.25  # the share, of the bits that either sketch has set, in which two copies may differ
-_MOST_SHADES = 6  # by which their mean colours may
+_MOST_SHADES = 4  # by which their colours may. Simple shapes, such as two written zeros, have like sketches
 _WINDOW = 12
 _CROWD = 12  # so many near-identical images are the frames of a fixed camera, and not copies of one picture
 

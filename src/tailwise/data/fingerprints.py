@@ -19,7 +19,7 @@ FINGERPRINT = np.dtype(
         ("content", "S64"),  # SHA-256 of the file, in hex
         ("pixels", "S16"),  # a hash of the decoded pixels, which a change of format or of tags leaves alone
         ("sketch", "u1", _FREQUENCIES**2 // 8),  # a perceptual hash, which recompressing and resizing hardly change
-        ("colour", "u1", 3),  # the mean
+        ("colour", "u1", 3 + 16),  # the mean, and the brightness of each sixteenth of the picture
     ]
 )
 _COSINES = np.cos(np.outer(np.arange(_FREQUENCIES), np.arange(_SIDE) + 0.5) * np.pi / _SIDE)
@@ -56,6 +56,6 @@ def take(content: Any, picture: Image.Image, pixels: np.ndarray) -> np.ndarray:
         of_file(content) or of_file(pixels.tobytes()),
         hashlib.sha256(pixels.tobytes() + small.tobytes()).hexdigest()[:16],
         np.packbits(spectrum > _FAINT),
-        small.mean((0, 1)).round(),
+        np.append(small.mean((0, 1)), (small @ _LUMA).reshape(4, 8, 4, 8).mean((1, 3))).round(),
     )
     return np.array(values, dtype=FINGERPRINT)
