@@ -291,6 +291,7 @@ def test_a_training_row_takes_no_test_image_of_its_name(tmp_path):
     [
         ("test.csv", "path,label\ncat/1.jpg,cat"),
         ("meta/test.txt", "cat/1"),
+        ("train_test_split.txt", "71 0\n72 1"),
         ("s.csv", "path,is_test\ncat/1.jpg,1\ndog/2.jpg,0"),
     ],
 )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tailwise.common import progress
 from tailwise.common.errors import TailwiseError, some
-from tailwise.data.readers import columns, formats, split_columns, splits, tables
+from tailwise.data.readers import columns, formats, split_columns, splits, tables, words
 from tailwise.data.readers.finder import Finder
 from tailwise.data.readers.folders import Tree
 from tailwise.data.readers.found import Found
@@ -33,6 +33,14 @@ def read(tree: Tree, files: Sequence[Path], reading: Reading) -> Found | None:
     homes = {path: path.parent if tree.folders(path) in filled else tree.root for path in paths}
     by_home = {home: tables.finder_for(home, reading) for home in set(homes.values())}
     finders = {path: by_home[home] for path, home in homes.items()}
+    for path in paths if tree.has_classes and not tree.marks and not reading.ignores_splits else ():
+        if {"train", "test"} <= set(words.words(path.stem)) and not _describes_images(
+            path, reading, finders[path], tree
+        ):
+            raise TailwiseError(  # such as CUB's, which goes by the numbers in another file
+                f"{path} seems to set test images aside, but does not name their files. Pass a table of paths, labels "
+                "and splits. To train on all the images, pass --label-depth 1."
+            )
     if tree.has_classes or not usual:
         paths = [path for path in paths if _describes_images(path, reading, finders[path], tree)]
     if not paths:
