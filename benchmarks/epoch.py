@@ -24,7 +24,7 @@ from tailwise.data.examples import Examples
 from tailwise.engine.epochs import Epochs
 from tailwise.methods.base import Phase
 from tailwise.networks import kernels
-from tailwise.training import encoding, plan, reading
+from tailwise.training import encoding, plan, reading, resolving
 
 LEVELS = (0, 5)
 RUN = {"imbalance": 100, "method": "balanced-softmax", "augment": "curriculum", "cutout": True}
@@ -51,7 +51,7 @@ class Ours:
 
 def _plan(arguments: argparse.Namespace) -> plan.Plan:
     given = {name: getattr(arguments, name) for name in ("device", "precision", "compile", "cuda_graphs")}
-    resolved = plan.for_training("cifar-lt", RUN | given | {"kernels": not arguments.no_kernels})
+    resolved = resolving.for_training("cifar-lt", RUN | given | {"kernels": not arguments.no_kernels})
     return replace(resolved, hardware=resolved.hardware.with_kernels(resolved.settings, resolved.settings))
 
 

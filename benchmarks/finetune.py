@@ -8,9 +8,9 @@ import json
 from itertools import product
 
 import tailwise
-from tailwise.training import plan
+from tailwise.training import resolving
 
-RECIPE = plan.for_training("finetune", {}).settings
+RECIPE = resolving.for_training("finetune", {}).settings
 
 
 def main() -> None:

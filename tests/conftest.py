@@ -47,8 +47,8 @@ def backbones(tmp_path_factory):
 
 @pytest.fixture
 def frozen(backbones):
-    """Settings for the default recipe on a tiny backbone."""
-    return ON_CPU | {"backbone": backbones["transformers"], "epochs": 10}
+    """Settings for a head on a tiny backbone."""
+    return ON_CPU | {"recipe": "frozen", "backbone": backbones["transformers"], "epochs": 10}
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ from tailwise.methods import METHODS
 from tailwise.methods.base import Phase
 from tailwise.networks.classifier import Classifier
 from tailwise.settings import Architecture, Reading
-from tailwise.training import plan
+from tailwise.training import encoding, resolving
 
 CLOSED_FORM = ["ncm", "ridge"]
 LEARNERS = [name for name in METHODS if name not in CLOSED_FORM]
@@ -54,7 +54,9 @@ def colours(counts, seed=0, size=8):
 
 def later_phase(method, **settings):
     """A method and a third phase for it: the classes 0, 1 | 2, 3 are remembered, and 4, 5, 6 are new."""
-    resolved = plan.for_training("cifar-lt", ON_CPU | {"method": method, "image_size": 8, "batch_size": 16} | settings)
+    resolved = resolving.for_training(
+        "cifar-lt", ON_CPU | {"method": method, "image_size": 8, "batch_size": 16} | settings
+    )
     rng = np.random.default_rng(0)
     new, memory = (
         ImageSet.of(
@@ -123,6 +125,20 @@ def interrupted(after):
         save(*arguments)
 
     with mock.patch.object(Checkpoint, "save", save_or_stop), pytest.raises(KeyboardInterrupt):
+        yield
+
+
+@contextlib.contextmanager
+def killed_while_encoding(kind):
+    """Expect the block to be stopped as an encoder that is "adapted", or "frozen", meets its first images."""
+    embedder = encoding._embedder
+
+    def stopping(encoder, hardware):
+        if bool(encoder.adapters) == (kind == "adapted"):
+            return mock.Mock(side_effect=KeyboardInterrupt)
+        return embedder(encoder, hardware)
+
+    with mock.patch.object(encoding, "_embedder", stopping), pytest.raises(KeyboardInterrupt):
         yield
 
 

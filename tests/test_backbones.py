@@ -14,7 +14,7 @@ from PIL import Image
 import tailwise
 from tailwise import TailwiseError
 from tailwise.data.pictures import to_pixels
-from tailwise.training import plan
+from tailwise.training import resolving
 from tests.helpers import ON_CPU, assert_same_model, colours, contents, interrupted
 
 DATA, NEW = colours({"red": 14, "green": 8, "blue": 3}), colours({"yellow": 9})
@@ -60,7 +60,7 @@ def by_transformers(name, picture):
 @torch.no_grad()
 def test_preprocessing_and_features_are_the_librarys_own(name, library, backbones):
     name, picture = str(backbones.get(name, name)), smooth_picture(450, 300)
-    resolved = plan.for_training("frozen", ON_CPU | {"backbone": name, "no_crop": "vit" in name}).with_backbone()
+    resolved = resolving.for_training("frozen", ON_CPU | {"backbone": name, "no_crop": "vit" in name}).with_backbone()
     encoder = resolved.encoder.body
     ours = encoder.normalised(torch.tensor(to_pixels(picture, resolved.settings)).permute(2, 0, 1)[None])
     pixels, features = library(name, picture)
@@ -110,7 +110,7 @@ def test_without_a_network_the_message_says_what_to_do(monkeypatch, tmp_path):
         ({"backbone": "resnet81"}, "Did you mean 'resnet18'"),
         ({"backbone": "./nowhere"}, "no folder nowhere"),
         ({"backbone": "resnet32"}, "no pretrained weights to freeze"),
-        ({"augment": "curriculum"}, "--recipe finetune"),
+        ({"recipe": "frozen", "augment": "curriculum"}, "--recipe adapt"),
         ({"recipe": "cifar-lt", "method": "ridge"}, "needs a frozen backbone"),
     ],
 )

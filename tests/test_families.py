@@ -21,7 +21,7 @@ from tailwise.data.pictures import to_pixels
 from tailwise.networks.backbones import hub
 from tailwise.networks.backbones.families import FAMILIES
 from tailwise.networks.backbones.pretrained import Pretrained
-from tailwise.training import plan
+from tailwise.training import resolving
 from tests.helpers import ON_CPU, colours
 
 DATA = colours({"red": 4, "green": 3})
@@ -139,7 +139,7 @@ def test_the_pixels_are_the_processors(name, changes, folder, rng):
         theirs = transformers.AutoImageProcessor.from_pretrained(folder)(picture, return_tensors="pt").pixel_values
     except NotImplementedError:
         pytest.skip("the library itself cannot resample so in this version")
-    resolved = plan.for_training("frozen", ON_CPU | {"backbone": folder, "no_crop": False}).with_backbone()
+    resolved = resolving.for_training("frozen", ON_CPU | {"backbone": folder, "no_crop": False}).with_backbone()
     ours = resolved.encoder.body.normalised(torch.tensor(to_pixels(picture, resolved.settings)).permute(2, 0, 1)[None])
     margin = round(theirs.shape[2] / resolved.settings.crop_fraction) - theirs.shape[2]
     assert (ours - theirs).abs().mean() < (0.08 if margin % 2 else 0.02) * theirs.std()  # odd: half a pixel's shift

@@ -121,3 +121,9 @@ def test_extending_with_a_full_memory_ends_where_training_on_everything_does(fro
     torch.testing.assert_close(weights(first.extend(colours(NEW), **ON_CPU)), weights(whole), rtol=1e-3, atol=1e-4)
     distilled = first.extend(colours(NEW), relearn_frozen_head=False, **ON_CPU)
     assert not torch.allclose(weights(distilled), weights(whole), atol=1e-2)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_one_large_set_of_look_alikes_does_not_shrink_the_hold_out(seed):
+    sizes, rows = np.array([50] + [5] * 10), np.arange(11)
+    assert sizes[holdout.by_image(Labelled(("a",), 0 * rows, rows), 0.15, seed, sizes)].sum() == 15

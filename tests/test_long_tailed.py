@@ -14,7 +14,7 @@ from tailwise.losses import BalancedSoftmaxLoss, LDAMLoss, effective_number_weig
 from tailwise.networks.classifier import Classifier
 from tailwise.networks.outputs import CosineHead
 from tailwise.settings import Architecture
-from tailwise.training import plan
+from tailwise.training import resolving
 from tests.helpers import QUICK, colours, weights
 
 COUNTS = [160, 10, 1]
@@ -80,5 +80,5 @@ def test_the_cosine_head_gives_thirty_times_the_cosine():
     ],
 )
 def test_the_recipes_follow_the_published_schedules(recipe, epochs, rates):
-    settings = plan.for_training(recipe, {"epochs": epochs}).settings
+    settings = resolving.for_training(recipe, {"epochs": epochs}).settings
     assert {epoch: learning_rate(settings, epoch) for epoch in rates} == pytest.approx(rates)

@@ -1,7 +1,7 @@
 import pytest
 
 from tailwise import TailwiseError
-from tailwise.training import plan
+from tailwise.training import resolving
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,7 @@ from tailwise.training import plan
     ],
 )
 def test_only_the_backbone_that_a_value_was_measured_on_gets_it(recipe, given, setting, value):
-    assert getattr(plan.for_training(recipe, given).settings, setting) == value
+    assert getattr(resolving.for_training(recipe, given).settings, setting) == value
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def test_only_the_backbone_that_a_value_was_measured_on_gets_it(recipe, given, s
 )
 def test_a_recipe_beats_its_base_and_its_backbones_table_beats_both(text, rate, tmp_path):
     (tmp_path / "mine.toml").write_text(f'base = "finetune"\n{text}')
-    assert plan.for_training(tmp_path / "mine.toml", {}).settings.learning_rate == rate
+    assert resolving.for_training(tmp_path / "mine.toml", {}).settings.learning_rate == rate
 
 
 @pytest.mark.parametrize(
@@ -47,12 +47,12 @@ def test_a_recipe_beats_its_base_and_its_backbones_table_beats_both(text, rate, 
 def test_a_misshapen_table_is_named(text, message, tmp_path):
     (tmp_path / "mine.toml").write_text(text)
     with pytest.raises(TailwiseError, match=message):
-        plan.for_training(tmp_path / "mine.toml", {})
+        resolving.for_training(tmp_path / "mine.toml", {})
 
 
 @pytest.mark.parametrize("paper", ["cifar-lt", "cifar-incremental"])
 def test_a_best_recipe_has_its_papers_budget_and_the_paper_has_none_of_its_extras(paper):
-    best, faithful = (plan.for_training(name, {}).settings for name in (f"{paper}-best", paper))
+    best, faithful = (resolving.for_training(name, {}).settings for name in (f"{paper}-best", paper))
     for name in ("backbone", "head", "image_size", "epochs", "batch_size", "memory"):
         assert getattr(best, name) == getattr(faithful, name)
     assert (best.augment, best.cutout, best.schedule) == ("curriculum", True, "cosine")

@@ -15,7 +15,7 @@ from tailwise.studies import definition, estimate, runs
 from tailwise.studies.records import StudyRecord
 from tailwise.studies.results import page, plots
 from tailwise.studies.results.grid import Grid
-from tailwise.training import plan
+from tailwise.training import resolving
 from tests.helpers import ON_CPU, QUICK, assert_same_model, colours, contents, examples, interrupted
 from tests.on_ranks import Small
 
@@ -229,7 +229,7 @@ def test_every_shipped_study_has_valid_settings(name):
         own = {
             key: value for key, value in cell.settings.items() if key not in ("tasks", "base", "order", "group_levels")
         }
-        assert plan.for_training(own.pop("recipe"), own).settings.epochs in (60, 90, 100, 160, 200)
+        assert resolving.for_training(own.pop("recipe"), own).settings.epochs in (60, 90, 100, 160, 200)
 
 
 @pytest.mark.slow

@@ -162,10 +162,10 @@ class Model:
         >>> model.extend("new-photos").classes
         ['hat', 'shirt', 'shoes', 'scarf']
         """
-        from tailwise.training import phase, plan
+        from tailwise.training import phase, resolving
 
         ranks.join()
-        resolved = plan.for_extending(self._trained, recipe, settings)
+        resolved = resolving.for_extending(self._trained, recipe, settings)
         with self._elsewhere(out, resume=resume, overwrite=overwrite) as destination:
             trained = phase.extend(
                 resolved, data, test, self._trained, destination, needs_groups="group_column" in settings
@@ -192,11 +192,11 @@ class Model:
         >>> model.edit(rename={"hat": "cap"}, drop="shoes").classes
         ['cap', 'shirt']
         """
-        from tailwise.training import editing, phase, plan
+        from tailwise.training import editing, phase, resolving
 
         pairs = [(str(old), str(new)) for old, new in (rename.items() if isinstance(rename, Mapping) else rename)]
         with self._elsewhere(out, overwrite=overwrite) as destination:
-            resolved = plan.for_editing(self._trained, self._runtime)
+            resolved = resolving.for_editing(self._trained, self._runtime)
             trained = editing.edit(self._trained, resolved, pairs, _texts(drop), forget, _texts(forget_group))
             return Model(
                 phase.reported(phase.saved(trained, destination), destination), self._runtime, destination.path
@@ -211,11 +211,11 @@ class Model:
         >>> [(doubt.label, doubt.suggestion) for doubt in model.review(limit=1)]
         [('shirt', 'shoes')]
         """
-        from tailwise.training import plan, reassessing
+        from tailwise.training import reassessing, resolving
 
         if limit is not None and limit < 1:
             raise TailwiseError(f"The limit must be 1 or more, not {limit}.")
-        return reassessing.doubts(self._trained, plan.for_editing(self._trained, self._runtime))[:limit]
+        return reassessing.doubts(self._trained, resolving.for_editing(self._trained, self._runtime))[:limit]
 
     def calibrate(
         self,
@@ -234,11 +234,11 @@ class Model:
         >>> careful.metrics["operating_points"]["hat"]["after"]["recall"] >= 0.8
         True
         """
-        from tailwise.training import phase, plan, reassessing
+        from tailwise.training import phase, reassessing, resolving
 
         recalls = {str(name): value for name, value in dict(recall).items()}
         with self._elsewhere(out, overwrite=overwrite) as destination:
-            resolved = plan.for_editing(self._trained, self._runtime)
+            resolved = resolving.for_editing(self._trained, self._runtime)
             trained = reassessing.calibrated(self._trained, resolved, data, Reading.parse(reading), recalls)
             return Model(
                 phase.reported(phase.saved(trained, destination), destination), self._runtime, destination.path
@@ -313,7 +313,7 @@ def train(
     out: Folder | None = None,
     *,
     test: Any = None,
-    recipe: Folder = "frozen",
+    recipe: Folder = "auto",
     resume: bool = False,
     overwrite: bool = False,
     **settings: Any,
@@ -323,17 +323,17 @@ def train(
     - `data`: a folder, a table, a DataFrame, a tuple (images, labels), or a PyTorch dataset.
     - `out`: a folder to checkpoint every epoch in and to save the model to.
     - `test`: images to score, in place of the data's test split.
-    - `recipe`: the name of a shipped one, or a TOML file.
+    - `recipe`: the name of a shipped one, or a TOML file. "auto" chooses between "frozen" and "adapt".
     - `resume`, `overwrite`: go on with, or replace, what `out` holds.
     - `settings`: any of docs/settings.md. They beat the recipe.
 
     >>> tailwise.train("photos", backbone="my-backbone", epochs=10).counts
     {'hat': 12, 'shirt': 25, 'shoes': 16}
     """
-    from tailwise.training import phase, plan
+    from tailwise.training import choosing, phase
 
     ranks.join()
-    resolved = plan.for_training(recipe, settings)
+    resolved = choosing.resolve(recipe, settings)
     with claim(out, resume=resume, overwrite=overwrite) as destination:
         return Model(phase.train(resolved, data, test, destination), resolved.settings, destination.path)
 

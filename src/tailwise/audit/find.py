@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tailwise.common import progress
-from tailwise.common.errors import TailwiseError, unknown
+from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
 from tailwise.data import names
 from tailwise.data.listing import Item
@@ -33,10 +33,7 @@ class Match(NamedTuple):
 
 def by_class(trained: Trained, name: str) -> Score:
     """The log-odds of the class, which still differ where probabilities round to 1. Unknown images come last."""
-    found = names.among(trained.classes, [name])
-    if len(found) != 1:
-        raise unknown("class", name, trained.classes)
-    label, calibration = trained.classes.index(found[0]), trained.calibration
+    label, calibration = trained.classes.index(names.one_of(trained.classes, name)), trained.calibration
 
     def score(response: Response) -> Tensor:
         logits = response.logits / calibration.temperature
@@ -62,7 +59,7 @@ def by_unfamiliarity(trained: Trained) -> Score:
     limit = trained.calibration.limit
     if limit is None:
         raise TailwiseError(
-            "This model cannot tell what is unfamiliar. That needs the recipe frozen and ten images or more; a model "
+            "This model cannot tell what is unfamiliar. That needs a fixed encoder and ten images or more; a model "
             "of format 1 can once it is extended or edited."
         )
     return lambda response: response.distances / limit

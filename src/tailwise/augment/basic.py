@@ -1,4 +1,4 @@
-"""Crop, mirror and Cutout, each drawn anew for every image."""
+"""Crop, shift, mirror, turn and Cutout, each drawn anew for every image."""
 
 import numpy as np
 import torch
@@ -9,11 +9,11 @@ from tailwise.augment.resample import BILINEAR, Window, resize
 from tailwise.common.transfer import send
 
 
-def random_crop(images: Tensor, padding: int, rng: np.random.Generator) -> Tensor:
-    """Pad with black on every side, then cut out a window of the original size."""
+def random_crop(images: Tensor, padding: int, rng: np.random.Generator, *, fill: str = "constant") -> Tensor:
+    """Pad on every side, with black or by a mode of `F.pad`, then cut out a window of the original size."""
     count, _, height, width = images.shape
     top, left = send(rng.integers(2 * padding + 1, size=(2, count)), images.device)
-    windows = F.pad(images, (padding,) * 4).unfold(2, height, 1).unfold(3, width, 1)
+    windows = F.pad(images, (padding,) * 4, fill).unfold(2, height, 1).unfold(3, width, 1)
     return windows[torch.arange(count, device=images.device), :, top, left]
 
 
@@ -45,6 +45,13 @@ def random_mirror(images: Tensor, rng: np.random.Generator) -> Tensor:
     """Swap left and right in about half of the images."""
     mirrored = send(rng.random(len(images)) < 0.5, images.device).view(-1, 1, 1, 1)
     return torch.where(mirrored, images.flip(3), images)
+
+
+def random_quarter_turn(images: Tensor, rng: np.random.Generator) -> Tensor:
+    """Turn each square image by 0, 90, 180 or 270 degrees."""
+    quarter, half = send(rng.random((2, len(images))) < 0.5, images.device).view(2, -1, 1, 1, 1)
+    images = torch.where(quarter, images.rot90(1, (2, 3)), images)
+    return torch.where(half, images.flip(2, 3), images)
 
 
 def cutout(images: Tensor, size: int, rng: np.random.Generator) -> Tensor:

@@ -55,7 +55,7 @@ TRAINING: Flags = {
     **TEST,
     "recipe": (
         str,
-        Option(metavar="NAME|FILE", help="frozen (the default), another from `tailwise list`, or TOML."),
+        Option(metavar="NAME|FILE", help="One from `tailwise list`, or TOML. train has auto, and stream frozen."),
     ),
     "method": (str, Option(help="How to learn; see `tailwise list`.")),
     "backbone": (str, Option(help="A timm name, a hub repository, a folder, resnet32 or resnet32-conv.")),

@@ -12,7 +12,7 @@ from tailwise.data import embedding, fingerprints
 from tailwise.data.readers import unlabelled
 from tailwise.settings import Reading
 
-KINDS = ("features", "decoded", "digests", "ranges", "preprocessing", "kernels")
+KINDS = ("features", "trials", "decoded", "digests", "ranges", "preprocessing", "kernels")
 
 
 def _files(kind: str) -> list[Path]:
@@ -24,7 +24,7 @@ def cache(*, clear: bool = False, images: Any = None) -> dict[str, Any]:
     """The cache's "folder" and the "bytes" of each kind in it, after any clearing.
 
     `clear` empties it. With `images` (files, folders or tables), only their features go, and "cleared" counts them.
-    The files of decoded pixels have no index of their images, so those all go either way.
+    Decoded pixels and the trials of adapters have no index of their images, so those all go either way.
 
     >>> sorted(tailwise.cache())
     ['bytes', 'cleared', 'folder']
@@ -32,7 +32,7 @@ def cache(*, clear: bool = False, images: Any = None) -> dict[str, Any]:
     if images is not None and not clear:
         raise TailwiseError("To clear these images from the cache, pass --clear too.")
     cleared = 0 if images is None else _forget(unlabelled.items(images, Reading()))
-    for kind in (KINDS if images is None else ["decoded"]) if clear else ():
+    for kind in (KINDS if images is None else ["decoded", "trials"]) if clear else ():
         for path in _files(kind):
             path.unlink(missing_ok=True)
     sizes = {kind: sum(path.stat().st_size for path in _files(kind)) for kind in KINDS}

@@ -20,6 +20,7 @@ ENTRY = np.dtype(
         ("group", "O"),  # several, if copies of it came in several, are joined by GROUPS_JOIN
         ("phase", "i4"),  # counted from 1
         ("status", "u1"),
+        ("adapted", "?"),  # whether the encoder's adapters learnt from it
         ("slot", "i8"),  # its row in the store, or -1 if nothing is kept of it
     ]
 )
@@ -77,6 +78,12 @@ class Catalogue:
     def in_groups(self, groups: Iterable[str]) -> np.ndarray:
         (rows, names), wanted = self.memberships(), set(groups)
         return np.isin(np.arange(len(self)), rows[[name in wanted for name in names]] if len(rows) else [])
+
+    @property
+    def is_known_to_adapters(self) -> np.ndarray:
+        """The rows that adapters learnt from, and the others of their groups. Those would flatter any score."""
+        adapted = self.entries["adapted"]
+        return adapted | self.in_groups(self.select(adapted).memberships()[1]) if adapted.any() else adapted
 
     def examples(self, chosen: np.ndarray | bool = True) -> Examples:
         """Those of the `chosen` rows, a mask, that are stored. Their `rows` are their slots."""

@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from tailwise.common.errors import TailwiseError, some
+from tailwise.common.errors import TailwiseError, some, unknown
 from tailwise.common.progress import log
 
 _APART = "To keep them apart, pass --exact-labels."
@@ -106,3 +106,11 @@ def warn_of(classes: Sequence[str], new: Sequence[str]) -> None:
         log.warning(f"These names look alike, and are kept as separate classes: {some(alike)}.")
     if odd := doubtful(new):
         log.warning(f"Learning {some(odd)} as classes. If they are none, pass --ignore-label for each.")
+
+
+def one_of(classes: Sequence[str], typed: str) -> str:
+    """The class that a user means."""
+    found = among(classes, [typed])
+    if len(found) != 1:
+        raise unknown("class", typed, classes)
+    return found[0]

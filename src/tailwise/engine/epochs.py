@@ -46,7 +46,7 @@ class Epochs:
     def train(self, epoch: int, rng: np.random.Generator, advance: Callable[[float], None]) -> float:
         """Return the mean loss. `advance` hears of each step, as a share of the epoch."""
         self.step.train()
-        for module in self.stage.in_eval_mode:
+        for module in (*self.stage.in_eval_mode, *self.stage.constant):
             module.eval()
         self.step.objective.start_epoch(epoch)
         self.step.optimiser.set_rate(learning_rate(self.stage.settings, epoch))

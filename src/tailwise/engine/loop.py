@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -110,4 +109,4 @@ def _summary(record: dict[str, Any], epochs: int, seconds_left: float) -> str:
     if record["levels"] is not None:
         parts.append(f"mean level {np.mean(record['levels']):.1f}")
     parts += [f"{split} {record[split]['accuracy']:.1%}" for split in ("validation", "test") if split in record]
-    return "  ".join([*parts, f"{timedelta(seconds=round(seconds_left))} left"])
+    return "  ".join([*parts, f"{progress.duration(seconds_left)} left"])

@@ -82,6 +82,7 @@ class Stage:
     sampler: Sampler = shuffled
     views: Callable[[Tensor, np.random.Generator], Tensor] | None = None  # from unaugmented images to `Batch.views`
     in_eval_mode: tuple[nn.Module, ...] = ()  # whose BatchNorm statistics stay fixed
+    constant: tuple[nn.Module, ...] = ()  # which are in eval mode and never change, so that no checkpoint holds them
     fixed_rows: int = 0  # the first so many classes' rows of the head stay as they are, weight decay or not
     undecayed: tuple[Tensor, ...] = ()
 

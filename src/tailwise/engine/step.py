@@ -33,6 +33,7 @@ class Step(nn.Module):
         if stage.teacher is not None:
             hardware.place(stage.teacher.eval().requires_grad_(False))
         self._hardware = hardware
+        self._constant = tuple(f"{name}." for name, module in self.named_modules() if module in stage.constant)
         self.loss_sum = torch.zeros((), device=hardware.device)
         learning = {name: value for name, value in self.named_parameters() if value.requires_grad}
         self.optimiser = Optimiser(learning, stage.undecayed, stage.settings)
@@ -56,10 +57,12 @@ class Step(nn.Module):
 
     def state(self) -> dict[str, Tensor]:
         """All that a stage needs to go on: network, objective and optimiser."""
-        return self.state_dict() | self.optimiser.state()
+        own = {name: value for name, value in self.state_dict().items() if not name.startswith(self._constant)}
+        return own | self.optimiser.state()
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        self.load_state_dict({name: value for name, value in state.items() if ":" not in name})
+        constant = {name: value for name, value in self.state_dict().items() if name.startswith(self._constant)}
+        self.load_state_dict(constant | {name: value for name, value in state.items() if ":" not in name})
         self.optimiser.restore({name: value for name, value in state.items() if ":" in name})
 
     def agree(self) -> None:

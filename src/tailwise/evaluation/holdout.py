@@ -47,9 +47,13 @@ def by_image(data: Labelled, fraction: float, seed: int, sizes: np.ndarray | Non
         order = rng.permutation(rows)
         own = np.ones(len(order)) if sizes is None else sizes[order]
         wanted = round(fraction * own.sum())
-        chosen = order[own.cumsum() - own / 2 < wanted]
-        if wanted and not len(chosen):
-            chosen = order[own.argsort()[:1]]
+        chosen, taken = [], 0.0
+        for row, size in zip(order, own, strict=True):
+            if taken + size / 2 < wanted:  # a set that is too large is passed over
+                chosen.append(row)
+                taken += size
+        if wanted and not chosen:
+            chosen = [order[own.argmin()]]
         held[chosen[: max(0, len(rows) - 1)]] = True
     return held
 

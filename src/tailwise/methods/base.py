@@ -38,6 +38,7 @@ class Phase:
     previous: Classifier | None  # None in the first phase
     previous_method: str | None = None
     backbone: Pretrained | None = None  # to start the first phase from
+    ready: Classifier | None = None  # or the whole network to start it from
 
     @classmethod
     def first(cls, settings: Settings, data: Examples, backbone: Pretrained | None = None) -> Self:
@@ -90,6 +91,8 @@ class Phase:
         """A copy of the previous network with a row for each new class, or a fresh one."""
         if self.previous is not None:
             return self.previous.grown(len(self.new.classes))
+        if self.ready is not None:
+            return self.ready
         architecture = self.settings.part(Architecture)
         if isinstance(self.new, Embeddings):
             return Head(architecture, len(self.new.classes), Standardiser.fitted(torch.from_numpy(self.new.values())))

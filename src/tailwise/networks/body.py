@@ -23,6 +23,7 @@ class Body(nn.Module):
         self.bgr = architecture.bgr
         self.backbone = backbone or _own_backbone(architecture)
         self.width = self.backbone.width
+        self.adapters: nn.ModuleList | None = None
         self.branches = None
         if architecture.variant == "branches":  # MAFDRC's: the last map goes through an old and a new BatchNorm
             self.branches = nn.ModuleList(nn.BatchNorm2d(self.width) for _ in range(2))

@@ -31,6 +31,8 @@ class Classifier(nn.Module):
     `encoder` is a `Body`, or any module with a `width`.
     """
 
+    encoder: Any
+
     def __init__(self, architecture: Architecture, classes: int, encoder: Any = None) -> None:
         super().__init__()
         self.architecture, self.encoder = architecture, encoder or Body(architecture)

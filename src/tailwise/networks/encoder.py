@@ -2,9 +2,13 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
+import safetensors.torch
+import torch
+
+from tailwise.networks import adapters
 from tailwise.networks.backbones.hub import Source
 from tailwise.networks.backbones.pretrained import Pretrained
 from tailwise.networks.body import Body
@@ -13,20 +17,42 @@ from tailwise.settings import Architecture, Framing
 
 @dataclass(frozen=True)
 class Encoder:
-    """Preprocessing, a pretrained backbone and a number format. It never learns, so its embeddings keep."""
+    """Preprocessing, a pretrained backbone, any adapters and a number format. It never learns, so embeddings keep."""
 
     architecture: Architecture
     source: Source
     precision: str = "float32"
+    adapters: bytes | None = field(default=None, repr=False)  # their weights, once they are trained
 
     @cached_property
     def body(self) -> Body:
         """Built only when an image's embedding is not in the cache."""
+        if self.adapters is None:
+            return self._plain()
+        with torch.random.fork_rng([]):
+            body = self.to_adapt()
+        assert body.adapters is not None
+        body.adapters.load_state_dict(safetensors.torch.load(self.adapters))
+        return body.eval()
+
+    def _plain(self) -> Body:
         return Body(self.architecture, Pretrained(self.source, self.architecture.image_size)).eval()
+
+    def to_adapt(self) -> Body:
+        """A body of its own, with fresh adapters."""
+        body = self._plain()
+        body.adapters = adapters.attach(
+            body.backbone, self.architecture.adapter_width, self.architecture.adapter_blocks
+        )
+        return body
+
+    @property
+    def is_adaptable(self) -> bool:
+        return bool(adapters.sites(self.body.backbone))
 
     @cached_property
     def identity(self) -> str:
         """A digest of all that the embeddings depend on."""
         preprocessing = self.architecture.model_dump(include={*Framing.model_fields, "mean", "std", "bgr"})
         about = json.dumps([self.source.config, self.source.checksum, preprocessing], sort_keys=True)
-        return f"{hashlib.sha256(about.encode()).hexdigest()[:32]}-{self.precision}"
+        return f"{hashlib.sha256(about.encode() + (self.adapters or b'')).hexdigest()[:32]}-{self.precision}"

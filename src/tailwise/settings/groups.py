@@ -65,6 +65,8 @@ class Architecture(Framing):
 
     backbone: str = Field("resnet32", min_length=1)
     frozen: bool = False
+    adapter_width: int = Field(0, ge=0, le=1024)  # 0 for no adapters
+    adapter_blocks: int | None = Field(None, ge=1)  # how many of the last blocks have one, if not all
     # How a method changes the backbone: no last ReLU, later stages for each expert, or two last BatchNorms.
     variant: Literal["plain", "signed", "experts", "branches"] = "plain"
     head: Literal["linear", "cosine", "projected", "scaled-cosine", "proxies", "experts", "branches"] = "linear"
@@ -169,6 +171,8 @@ class Augmenting(Framing):
     crop: Literal["pad", "resized", "none"] = "pad"
     crop_padding: Fraction = 0.125
     crop_area: float = Field(0.08, gt=0, le=1)
+    shift: float = Field(0, ge=0, le=0.5)
+    quarter_turns: bool = False
     cutout: bool = False
     cutout_size: Fraction = 0.5
     mix: Literal["none", "cmo", "remix"] = "none"
@@ -210,3 +214,6 @@ class Settings(Architecture, Reading, Cutting, Validating, Staging, Remembering,
     rebalance: Literal["none", "lws", "crt", "tau-norm", "logit-adjust"] = "none"
     tau: float = Field(1, ge=0)
     pretrained: bool = True
+    # While adapters learn, the schedule and the method above are theirs.
+    epoch_share: float = Field(1, gt=0, le=1)
+    head_settings: dict[str, Any] = Field(default_factory=dict)

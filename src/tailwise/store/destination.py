@@ -83,15 +83,19 @@ class Destination:
     resume: bool = False
     overwrite: bool = False
 
-    def begun(self) -> dict[str, Any] | None:
-        """The settings of the run that is being resumed, if there is one."""
+    def begun_run(self) -> dict[str, Any] | None:
+        """The run that is being resumed, if there is one."""
         if self.path is None or not self.resume:
             return None
         if (self.path / folder.CHECKPOINT).exists():
-            return migrations.run(Checkpoint.read(self.path / folder.CHECKPOINT).run)["settings"]
+            return migrations.run(Checkpoint.read(self.path / folder.CHECKPOINT).run)
         if self.overwrite or not (self.path / folder.MANIFEST).exists():
             return None
-        return folder.read(self.path).run["settings"]
+        return folder.read(self.path).run
+
+    def begun(self) -> dict[str, Any] | None:
+        """Its settings."""
+        return (self.begun_run() or {}).get("settings")
 
     def finished(self, run: Mapping[str, Any]) -> Trained | None:
         """The model here, if we are resuming and this very run has made it already."""

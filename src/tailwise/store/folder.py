@@ -69,6 +69,8 @@ def write(trained: Trained, folder: Path) -> None:
         "memory": safetensors.numpy.save({"images": catalogue.store.values()}),
         "catalogue": catalogues.save(catalogue.entries),
     }
+    if trained.encoder and trained.encoder.adapters:
+        contents["adapters"] = trained.encoder.adapters
     names: dict[str, Any] = {kind: f"{kind}-{digest(content)}.safetensors" for kind, content in contents.items()}
     if source and source.weights is not None:
         names["backbone"] = f"backbone-{source.checksum[:DIGITS]}.safetensors"
@@ -163,7 +165,12 @@ def _read(folder: Path) -> Trained:
         source = Source(manifest.backbone_config, _verified(folder / manifest.backbone))
     if (source is None) != (architecture.backbone in OWN_BACKBONES):
         raise ValueError(f"{MANIFEST} and its backbone do not agree")
-    encoder = Encoder(architecture, source, manifest.encoder_precision) if source and architecture.frozen else None
+    adapters = _verified(folder / manifest.adapters) if manifest.adapters else None
+    if bool(adapters) != bool(architecture.adapter_width):
+        raise ValueError(f"{MANIFEST} and its adapters do not agree")
+    encoder = None
+    if source and architecture.frozen:
+        encoder = Encoder(architecture, source, manifest.encoder_precision, adapters)
     state = safetensors.torch.load(_verified(folder / manifest.weights))
     novelty = {name.removeprefix(_NOVELTY): state.pop(name) for name in list(state) if name.startswith(_NOVELTY)}
     return Trained(

@@ -11,7 +11,7 @@ from tailwise.settings import Architecture
 
 FORMAT = 2
 DIGITS = 16
-TENSOR_FILE = rf"^(weights|memory|catalogue|backbone)-[0-9a-f]{{{DIGITS}}}\.safetensors$"
+TENSOR_FILE = rf"^(weights|memory|catalogue|backbone|adapters)-[0-9a-f]{{{DIGITS}}}\.safetensors$"
 _TensorFile = Annotated[str, StringConstraints(pattern=TENSOR_FILE)]
 
 
@@ -40,6 +40,7 @@ class Manifest(BaseModel):
     memory: _TensorFile
     catalogue: _TensorFile | None  # None only as format 1 is read
     backbone: _TensorFile | None = None
+    adapters: _TensorFile | None = None
     backbone_config: dict[str, Any] | None = None
     run: Run
     classes: list[Class] = Field(min_length=2)

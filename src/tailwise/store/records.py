@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+import tomli_w
+
 from tailwise.common.progress import log
 
 METRICS, HISTORY, MISTAKES, REPORT = "metrics.json", "history.jsonl", "mistakes.jsonl", "report.html"
-DOUBTS = "doubts.jsonl"
-RECORDS = (METRICS, HISTORY, MISTAKES, DOUBTS, REPORT)
+DOUBTS, RECIPE = "doubts.jsonl", "recipe.toml"
+RECORDS = (METRICS, HISTORY, MISTAKES, DOUBTS, RECIPE, REPORT)
 
 
 class Damaged(ValueError):
@@ -49,9 +51,10 @@ class Records:
 
     def files(self) -> dict[str, bytes]:
         lines = {HISTORY: self.history, MISTAKES: self.mistakes, DOUBTS: self.doubts}
-        return {METRICS: as_json(self.metrics)} | {
-            name: "".join(json.dumps(row) + "\n" for row in rows).encode() for name, rows in lines.items()
-        }
+        texts = {METRICS: as_json(self.metrics)}
+        if choice := self.metrics.get("choice"):
+            texts[RECIPE] = tomli_w.dumps(choice["recipe"]).encode()
+        return texts | {name: "".join(json.dumps(row) + "\n" for row in rows).encode() for name, rows in lines.items()}
 
 
 def as_json(value: Any) -> bytes:

@@ -10,7 +10,7 @@ from tailwise.memory import quota
 from tailwise.settings import Architecture, Runtime
 from tailwise.store.destination import Destination
 from tailwise.studies.runs import Run
-from tailwise.training import encoding, plan
+from tailwise.training import adapting, encoding, resolving
 from tailwise.training.phase import learn
 
 # Counted in forward and backward passes, with a forward pass as a third of a step.
@@ -21,10 +21,12 @@ _LATER_PHASE = {"naive": 1, "replay": 1, "joint": 1, "il2m": 1, "foster": 2.2, "
 
 def work(run: Run) -> float:
     """In images that go once through a plain training step."""
-    settings, method, listings = run.plan.settings, run.plan.method, run.listings()
+    settings, method, listings = run.plan.main.settings, run.plan.main.method, run.listings()
     training = listings.pop("train")
     sizes = dict(zip(training.classes, training.counts * (1 - settings.validation), strict=True))
     scored = sum(map(len, listings.values())) + len(training) * settings.validation
+    if run.plan.adapters:  # counted in forward passes. The encoder goes over the training images before and after
+        return settings.epochs * adapting.passes_per_epoch(settings, len(training), 0) + 2 * len(training) + scored
     scorings = 1 + (settings.epochs // settings.evaluate_every if settings.evaluate_every else 0)
     tasks = cuts.split_into_tasks(training, **run.protocol.model_dump()) if run.protocol else [list(sizes)]
     total, known = 0.0, np.zeros(0)
@@ -56,13 +58,16 @@ def seconds(runs: Sequence[Run]) -> list[float]:
 
 def _seconds_per_image(run: Run) -> float:
     """From a few epochs of cross-entropy on a sample. The first epoch only warms up."""
-    settings = run.plan.with_backbone().settings
+    ready = run.plan.with_backbone()
+    if ready.adapters:
+        return encoding.seconds_per_image(ready)
+    settings = ready.settings
     batch, steps = settings.batch_size, 16
     if run.plan.hardware.device.type == "cpu":
         batch, steps = max(2, min(batch, 2**18 // settings.image_size**2)), 2
     same = {name: run.given[name] for name in run.given.keys() & {*Architecture.model_fields, *Runtime.model_fields}}
     brief = {"method": "ce", "head": "linear", "rebalance": "none", "epochs": 3, "batch_size": batch, "memory": 0}
-    plain = plan.for_training(
+    plain = resolving.for_training(
         run.recipe, same | brief | {"validation": 0, "keep_copies": True, "tensorboard": False}
     ).with_backbone()
     listing = run.listings()["train"]

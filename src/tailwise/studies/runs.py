@@ -21,7 +21,7 @@ from tailwise.metrics.scores import GROUPS, group_of
 from tailwise.settings import OWN_BACKBONES, Architecture, Level, Options, Reading, Runtime
 from tailwise.studies.definition import Definition, Place
 from tailwise.studies.records import label
-from tailwise.training import plan, reading
+from tailwise.training import plan, reading, resolving
 
 
 class Protocol(Options):
@@ -56,7 +56,7 @@ class Run:
     name: str  # of its folder
     label: str
     data: Data
-    recipe: plan.Recipe
+    recipe: resolving.Recipe
     given: dict[str, Any]
     plan: plan.Plan
     protocol: Protocol | None
@@ -117,25 +117,27 @@ def _run(name: str, given: dict[str, Any], number: int, scale: float, data: Data
             raise TailwiseError("`base` and `order` are for streams, which also need `tasks`.")
         protocol = Protocol.parse(arguments) if arguments else None
         group_levels = _GroupLevels.parse({"group_levels": given.pop("group_levels", None)}).group_levels
-        if source and (source.protocol or source.plan.settings.augment != "curriculum"):
+        if source and (source.protocol or source.plan.main.settings.augment != "curriculum"):
             raise TailwiseError("`levels_of` must name a run that has the curriculum and is no stream.")
         if source or group_levels:  # the levels themselves are known only when the run starts
             given |= {"augment": "curriculum", "curriculum": "fixed", "levels": 0}
-        full = plan.for_training(recipe, given).settings
+        full = resolving.for_training(recipe, given).main.settings
         given |= {"epochs": max(1, round(full.epochs * scale)), "seed": full.seed + number}
-        resolved = plan.for_training(recipe, given)
+        resolved = resolving.for_training(recipe, given)
 
     # Defaults are left out, so that a setting added by a later release renames no run.
-    settings = resolved.settings
+    settings = resolved.main.settings
     implied = {*Runtime.model_fields, "variant", "keep_copies"}
     decisive: dict[str, Any] = {
         "settings": settings.model_dump(mode="json", exclude=implied, exclude_defaults=True)
         | ({} if settings.keep_copies else {"keep_copies": False}),
-        "method": resolved.method.model_dump(mode="json", exclude_defaults=True),
+        "method": resolved.main.method.model_dump(mode="json", exclude_defaults=True),
         "protocol": protocol and protocol.model_dump(),
         "levels": source.name if source else group_levels,
         "data": data.whole(settings.part(Reading))[1],
     }
+    if resolved.adapters:
+        decisive["head"] = resolved.as_dict()["head_settings"]
     if settings.backbone not in OWN_BACKBONES:  # its own preprocessing stands in for what was not set
         decisive["set"] = sorted(settings.model_fields_set & Architecture.model_fields.keys())
         if settings.pretrained:  # runs of format 1 saw only the centre, and must not pass for these

@@ -51,6 +51,7 @@ def _settle(entries: np.ndarray, first: int, is_kept: np.ndarray, refill: bool) 
         is_kept[rows], repeated = False, repeated + len(arrived) - len(by_label)
         groups = {group for text in entries["group"][rows] for group in text.split(GROUPS_JOIN)}
         entries["group"][rows] = GROUPS_JOIN.join(sorted(groups - {""}))
+        entries["adapted"][rows] = entries["adapted"][rows].any()
         if len(by_label) > 1:  # what was known stays, and the rest waits for a correction
             waiting = [row for label, row in by_label.items() if label not in entries["label"][settled]]
             is_kept[settled + waiting], entries["status"][waiting] = True, IN_CONFLICT

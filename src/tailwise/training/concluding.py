@@ -19,7 +19,8 @@ from tailwise.store.trained import Trained
 from tailwise.training import calibrating, recording, validating
 from tailwise.training.fitting import Fit
 from tailwise.training.lesson import Lesson, held_rows
-from tailwise.training.plan import Plan, for_editing
+from tailwise.training.plan import Plan
+from tailwise.training.resolving import for_editing
 from tailwise.training.validating import Folds, Forecast
 
 
@@ -39,7 +40,8 @@ def conclude(
     # Validate.
     dealt = Folds.of(plan, lesson) if isinstance(catalogue.store, Embeddings) else None
     earlier = for_editing(parent, plan.settings) if parent and start and dealt else None
-    forecast = validating.forecast(plan, lesson, dealt, earlier)
+    of_all = validating.forecast(plan, lesson, dealt, earlier)
+    forecast = of_all and of_all.without_adapted(catalogue)
     novelty = calibrating.novelty_of(catalogue)
     predictor = Predictor(None, fit.network, novelty)
     answers = {split: answer(predictor, scored, plan.exact) for split, scored in lesson.scored.items()}
@@ -50,7 +52,9 @@ def conclude(
         answers["validation"] = forecast.answers
 
     # Calibrate.
-    distances = [dealt.distances, *([given.distances.numpy()] if given else [])] if dealt and novelty else []
+    distances = [given.distances.numpy()] if given and novelty else []
+    if dealt and novelty:
+        distances.append(dealt.distances[~catalogue.is_known_to_adapters[dealt.rows]])
     own = Calibration(learnt_counts=fit.learnt_counts, limit=calibrating.limit(*distances))
     # A head that is cross-validated owes nothing to its history.
     is_own = bool(novelty and plan.settings.validation and plan.settings.refit)
@@ -90,7 +94,7 @@ def conclude(
         metrics["feature_alignment"] = dict(zip(catalogue.classes, aligned, strict=True))
     metrics |= recording.of_run(plan, trained, history, int(lesson.is_new.sum()))
     mistakes = recording.mistakes(trained, answers[split], lesson.originals) if (split := main_split(answers)) else []
-    found = review(catalogue, forecast.answers if forecast and dealt else None, trained.calibration)
+    found = review(catalogue, of_all.answers if of_all and dealt else None, trained.calibration)
     doubts = recording.doubts(found, catalogue, lesson.originals, plan.settings)
     return replace(trained, records=Records(metrics, history, mistakes, doubts))
 

@@ -38,7 +38,7 @@ def edit(
 ) -> Trained:
     if not (rename or drop or forget_groups) and forget is None:
         raise TailwiseError("There is nothing to edit. Pass --rename, --drop, --forget or --forget-group.")
-    old, dropped = parent.catalogue, {_class(name, parent.classes) for name in drop}
+    old, dropped = parent.catalogue, {names.one_of(parent.classes, name) for name in drop}
     renamed = _renamed(rename, parent.classes, dropped)
     is_gone = np.isin(old.entries["label"], list(dropped)) | _of_groups(old, forget_groups)
     if forget is not None:
@@ -64,11 +64,11 @@ def edit(
                 retuned(fit.network, catalogue.memory, plan.settings)
             )
             fit = replace(fit, learnt_counts=())
-        if (is_gone & old.is_learnt).any():
-            log.warning(
-                "The network's weights have learnt from the images that were removed, and cannot unlearn them. To be "
-                "rid of that too, train anew without them."
-            )
+    if (is_gone & (old.entries["adapted"] if fitting.has_every_class(catalogue) else old.is_learnt)).any():
+        log.warning(
+            "The network's weights have learnt from the images that were removed, and cannot unlearn them. To be "
+            "rid of that too, train anew without them."
+        )
     recalls: dict[str, float] = {}
     for name, point in parent.calibration.operating_points.items():
         if (name := renamed.get(name, name)) in catalogue.classes:
@@ -84,18 +84,11 @@ def edit(
     return replace(trained, arrivals=task.start.arrivals)
 
 
-def _class(name: str, classes: Sequence[str]) -> str:
-    found = names.among(classes, [name])
-    if len(found) != 1:
-        raise unknown("class", name, classes)
-    return found[0]
-
-
 def _renamed(rename: Iterable[tuple[str, str]], classes: Sequence[str], dropped: set[str]) -> dict[str, str]:
     """All renamings apply at once, so two classes can swap their names."""
     result: dict[str, str] = {}
     for name, given in rename:
-        name, new = _class(name, classes), names.clean(given).strip()
+        name, new = names.one_of(classes, name), names.clean(given).strip()
         if not new:
             raise TailwiseError(f"The new name for {name!r} is empty.")
         if name in dropped or result.setdefault(name, new) != new:

@@ -1,5 +1,6 @@
 """Step 3: from listings to what the network takes, which is pixels or a fixed encoder's embeddings."""
 
+import timeit
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,7 +12,7 @@ from tailwise.common.progress import log
 from tailwise.common.transfer import send
 from tailwise.data.catalogue import Catalogue
 from tailwise.data.decode import Loaded, decode, decode_into, readable
-from tailwise.data.embedding import embed_listing
+from tailwise.data.embedding import Embed, embed_listing
 from tailwise.data.listing import Listing
 from tailwise.engine.hardware import Hardware
 from tailwise.engine.inference import in_batches
@@ -38,22 +39,30 @@ class Arrival:
 def load(listing: Listing, framing: Framing, encoder: Encoder | None, hardware: Hardware, *, strict: bool) -> Loaded:
     if encoder is None:
         return decode(listing, framing, strict=strict)
+    return embed_listing(listing, framing, _embedder(encoder, hardware), encoder.identity, strict=strict)
+
+
+def _embedder(encoder: Encoder, hardware: Hardware) -> Embed:
     hardware = Hardware(hardware.device, encoder.precision)
 
     def embed(pixels: np.ndarray) -> np.ndarray:
         hardware.place(encoder.body)
         images = send(pixels, hardware.device).movedim(-1, 1)
-        return torch.cat(list(in_batches(encoder.body, [images], hardware))).cpu().numpy()
+        with hardware.tuned():
+            return torch.cat(list(in_batches(encoder.body, [images], hardware))).cpu().numpy()
 
-    with hardware.tuned():
-        return embed_listing(listing, framing, embed, encoder.identity, strict=strict)
+    return embed
+
+
+def check(listings: Mapping[str, Listing], plan: Plan) -> None:
+    """If unreadable images are to be refused, do it now, and not after the slow extraction."""
+    small = plan.settings.model_copy(update={"image_size": 32})
+    for listing in listings.values() if plan.settings.strict and plan.encoder else ():
+        readable(listing, decode_into(len, listing, small)[1], strict=True)
 
 
 def encode(listings: Mapping[str, Listing], plan: Plan, known: Sequence[str] = ()) -> Arrival:
     settings = plan.settings
-    if settings.strict and plan.encoder:  # refuse now, and not after the slow extraction
-        for listing in listings.values():
-            readable(listing, decode_into(len, listing, settings.model_copy(update={"image_size": 32}))[1], strict=True)
     loaded = [load(listings["train"], settings, plan.encoder, plan.hardware, strict=settings.strict)]
     training = loaded[0].catalogue.without_empty_classes()
     if lost := sorted(set(listings["train"].classes) - set(training.classes)):
@@ -80,3 +89,13 @@ def to_score(
         log.warning(f"Not scoring {sum(others.values()):,} images of unknown classes: {some(list(others))}.")
     loaded = load(listing.with_classes(classes), framing, encoder, hardware, strict=options.strict)
     return Scored(loaded.catalogue, others), loaded
+
+
+def seconds_per_image(plan: Plan) -> float:
+    """Of the encoder's pass on this machine, to tell the user how long to wait."""
+    assert plan.encoder is not None
+    embed, side = _embedder(plan.encoder, plan.hardware), plan.settings.image_size
+    pixels = np.zeros(
+        (max(2, 2 ** (22 if plan.hardware.device.type == "cuda" else 17) // side**2), side, side, 3), np.uint8
+    )
+    return min(timeit.repeat(lambda: embed(pixels), number=1, repeat=2)) / len(pixels)

@@ -19,6 +19,7 @@ from tailwise.engine import inference
 from tailwise.engine.checkpoint import Checkpoint
 from tailwise.engine.feed import Feed
 from tailwise.engine.loop import Loop
+from tailwise.engine.stage import Stages
 from tailwise.evaluation.answers import Scored
 from tailwise.methods.base import Phase
 from tailwise.methods.rebalance import rebalanced
@@ -110,19 +111,14 @@ def _train(
     checkpoint: Checkpoint | None,
 ) -> Fit:
     settings, method, hardware = plan.settings, plan.method, plan.hardware
-    checkpoint, classes, seed = checkpoint or Checkpoint(None, {}), phase.new.classes, (settings.seed, number - 1)
+    classes, seed = phase.new.classes, (settings.seed, number - 1)
     if start is not None and not len(phase.memory) and method.uses_memory:
         log.warning("This model kept no exemplars (memory=0), so it will forget much of what it knows.")
     exemplars = f" and {len(phase.memory):,} exemplars" if len(phase.memory) and method.uses_memory else ""
     log.info(
         f"Training {method.name} on {len(phase.new):,} images{exemplars} of {len(classes):,} classes ({hardware})."
     )
-    levels = _starting_levels(settings, classes, start)
-    curriculum = _curriculum(settings, levels) if settings.augment == "curriculum" else None
-    board = checkpoint.path.parent if checkpoint.path and settings.tensorboard and ranks.writes() else None
-    with tensorboard.logger(board, len(checkpoint.history)) as record:
-        loop = Loop(hardware, seed, checkpoint, curriculum, _scorer(plan, scored, catalogue), record)
-        network = loop.run(rebalanced(method, phase))
+    network, levels = run(plan, rebalanced(method, phase), number, start, catalogue, scored, checkpoint)
 
     def embed(examples: Examples) -> Tensor:
         return ranks.agreed(inference.features(network, Feed(examples, hardware.device), hardware))
@@ -133,6 +129,26 @@ def _train(
     is_balanced = settings.rebalance != "none" or method.is_balanced(later=start is not None)
     learnt = phase.data if method.uses_memory else phase.new
     return Fit(network, remembered.rows, levels, () if is_balanced else tuple(learnt.counts.tolist()))
+
+
+def run(
+    plan: Plan,
+    stages: Stages,
+    number: int,
+    start: Start | None,
+    catalogue: Catalogue,
+    scored: Mapping[str, Scored],
+    checkpoint: Checkpoint | None,
+) -> tuple[Classifier, np.ndarray]:
+    """The network that the stages of phase `number` end with, and the curriculum's levels."""
+    settings, checkpoint = plan.settings, checkpoint or Checkpoint(None, {})
+    levels = _starting_levels(settings, catalogue.classes, start)
+    curriculum = _curriculum(settings, levels) if settings.augment == "curriculum" else None
+    board = checkpoint.path.parent if checkpoint.path and settings.tensorboard and ranks.writes() else None
+    with tensorboard.logger(board, len(checkpoint.history)) as record:
+        scorer = _scorer(plan, scored, catalogue)
+        loop = Loop(plan.hardware, (settings.seed, number - 1), checkpoint, curriculum, scorer, record)
+        return loop.run(stages), levels
 
 
 def _scorer(plan: Plan, scored: Mapping[str, Scored], catalogue: Catalogue) -> Callable[[Classifier], dict[str, Any]]:

@@ -1,6 +1,7 @@
 """One phase of training. `train` is a first phase, `extend` a later one, and `stream` a series.
 
-The steps, each in a file of its own: resolve (`plan`), read, encode, catalogue, fit, validate, calibrate, record.
+The steps, each in a file of its own: resolve, read, encode, catalogue, fit, validate, calibrate, record. The recipes
+`auto` and `adapt` choose and adapt before they encode.
 """
 
 from dataclasses import replace
@@ -14,7 +15,9 @@ from tailwise.common.progress import log
 from tailwise.store import folder
 from tailwise.store.destination import Destination
 from tailwise.store.trained import Trained
-from tailwise.training import corrections, encoding, fitting, lesson, reading
+from tailwise.training import adapting, choosing, corrections, encoding, fitting, heads, lesson, reading
+from tailwise.training.adapting import Adapted
+from tailwise.training.choosing import Request
 from tailwise.training.concluding import conclude
 from tailwise.training.encoding import Arrival
 from tailwise.training.fitting import Fit
@@ -22,12 +25,21 @@ from tailwise.training.lesson import Lesson
 from tailwise.training.plan import Plan
 
 
-def train(plan: Plan, data: Any, test: Any, destination: Destination) -> Trained:
+def train(asked: Plan | Request, data: Any, test: Any, destination: Destination) -> Trained:
     with ranks.in_turn():
-        listings = reading.read(data, test, plan.settings)
-        plan = plan.with_backbone(destination.begun()).with_range(listings["train"])
-        arrival = encoding.encode(listings, plan)
-    return reported(learn(plan, arrival, None, destination), destination)
+        listings = reading.read(data, test, asked.settings)
+        if isinstance(asked, Plan):
+            plan = asked.with_backbone(destination.begun()).with_range(listings["train"])
+            encoding.check(listings, plan)
+    if isinstance(asked, Request):
+        plan = choosing.recipe(asked, listings, destination)
+    with ranks.in_turn():
+        arrival = encoding.encode({"train": listings["train"]} if plan.adapters else listings, plan)
+    if plan.adapters is None:
+        return reported(learn(plan, arrival, None, destination), destination)
+    adapted = adapting.adapt(plan, arrival, destination)
+    arrival = adapted.encode({**listings, "train": arrival.originals[0].listing})
+    return reported(learn(adapted.plan, arrival, None, destination, adapted), destination)
 
 
 def extend(
@@ -41,27 +53,37 @@ def extend(
         else:
             listings = reading.read(data, test, plan.settings, parent.classes, needs_groups=needs_groups)
             plan = plan.with_range(listings["train"])
+            encoding.check(listings, plan)
             arrival = encoding.encode(listings, plan, parent.classes)
     return reported(learn(plan, arrival, plan.adopt(parent), destination), destination)
 
 
-def learn(plan: Plan, arrival: Arrival, parent: Trained | None, destination: Destination) -> Trained:
+def learn(
+    plan: Plan, arrival: Arrival, parent: Trained | None, destination: Destination, adapted: Adapted | None = None
+) -> Trained:
     """Learn what arrives on top of `parent`, which stays as it is, and write the result to `destination`."""
     task = lesson.prepare(plan, arrival, parent)
     plan = replace(plan, hardware=plan.hardware.with_kernels(plan.settings, plan.settings))
-    run = {"settings": plan.as_dict(), "data": _digest(plan, task), "parent": parent and folder.fingerprint(parent)}
+    if plan.head_is_open:
+        plan = heads.chosen(plan, task)
+    digest = adapted.checkpoint.run["data"] if adapted else _digest(plan, task)
+    run = plan.as_run(digest, folder.fingerprint(parent) if parent else None)
     if finished := destination.finished(run):
         log.info(f"The run in {destination.path} is finished already.")
         return finished
-    checkpoint = destination.checkpoint(run)
-    if parent and not (task.is_new & task.catalogue.is_stored).any() and not fitting.relearns(plan, task):
+    checkpoint = adapted.checkpoint if adapted else destination.checkpoint(run)
+    if adapted:  # the head takes seconds, so the checkpoint and the history stay the adapters'
+        levels = np.array([adapted.levels.get(name, 0) for name in task.catalogue.classes])
+        fit = replace(fitting.fit_head(plan, task.catalogue), levels=levels)
+    elif parent and not (task.is_new & task.catalogue.is_stored).any() and not fitting.relearns(plan, task):
         log.warning("There is no new image to learn from, so the network stays as it is.")
         fit = unchanged(plan, task, parent)
     else:
         fit = fitting.fit(plan, task, checkpoint)
     points = parent.calibration.operating_points if parent else {}
     recalls = {name: point.recall for name, point in points.items() if name in task.catalogue.classes}
-    return saved(conclude(plan, task, fit, parent, checkpoint.run, checkpoint.history, recalls), destination)
+    run = run if adapted else checkpoint.run
+    return saved(conclude(plan, task, fit, parent, run, checkpoint.history, recalls), destination)
 
 
 def _digest(plan: Plan, task: Lesson) -> str:

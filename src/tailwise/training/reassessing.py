@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tailwise.audit.review import Doubt, review
-from tailwise.common.errors import TailwiseError, unknown
+from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
 from tailwise.data import names
 from tailwise.data.decode import Loaded
@@ -35,12 +35,11 @@ def answers_for(
     return answer(Predictor(None, trained.network, trained.novelty), scored, hardware), loaded
 
 
-def _cross_validated(trained: Trained, plan: Plan) -> Answers | None:
+def _cross_validated(trained: Trained, plan: Plan) -> validating.Forecast | None:
     if not fitting.has_every_class(trained.catalogue):
         return None
     lesson = Lesson(trained.catalogue, trained.catalogue.is_learnt)
-    forecast = validating.cross_validate(plan, lesson, validating.Folds.of(plan, lesson))
-    return forecast.answers if forecast else None
+    return validating.cross_validate(plan, lesson, validating.Folds.of(plan, lesson))
 
 
 def doubts(trained: Trained, plan: Plan) -> list[Doubt]:
@@ -49,7 +48,8 @@ def doubts(trained: Trained, plan: Plan) -> list[Doubt]:
         raise TailwiseError(
             "This model dates from format 1, which recorded no names of images. Train it anew to review it."
         )
-    answers = _cross_validated(trained, plan)
+    forecast = _cross_validated(trained, plan)
+    answers = forecast.answers if forecast else None
     found = review(catalogue, answers, trained.calibration)
     if answers is None:
         reason = "Finding doubtful labels needs embeddings of several images of each class: train with --recipe frozen."
@@ -68,11 +68,9 @@ def calibrated(trained: Trained, plan: Plan, data: Any, options: Reading, recall
     """Operating points that the model has, and that `recalls` do not name, are set anew too."""
     wanted = {name: point.recall for name, point in trained.calibration.operating_points.items()}
     for given, recall in recalls.items():
-        if len(found := names.among(trained.classes, [given])) != 1:
-            raise unknown("class", given, trained.classes)
         if not 0 <= recall < 1:
             raise TailwiseError(f"A recall must lie below 1, such as 0.95, and not be {recall:g}. 0 removes it.")
-        wanted[found[0]] = recall
+        wanted[names.one_of(trained.classes, given)] = recall
     wanted = {name: recall for name, recall in wanted.items() if recall}
     answers, originals = _unseen(trained, plan, data, options)
     for name, recall in wanted.items():
@@ -107,8 +105,9 @@ def _unseen(trained: Trained, plan: Plan, data: Any, options: Reading) -> tuple[
             raise TailwiseError("The model has learnt all of those images. Pass others, or leave DATA out.")
         return given, [loaded]
     # Fresh heads stand in only for a head that was itself learnt afresh.
-    if (trained.phases == 1 or plan.method.relearns_head()) and (answers := _cross_validated(trained, plan)):
-        return answers, []
+    of_all = _cross_validated(trained, plan) if trained.phases == 1 or plan.method.relearns_head() else None
+    if forecast := of_all and of_all.without_adapted(trained.catalogue):
+        return forecast.answers, []
     if len(held := held_rows(trained.catalogue)):
         return answer(Predictor(None, trained.network, trained.novelty), Scored(held), plan.exact), []
     raise TailwiseError("This model has no images that it has not learnt. Pass some labelled ones as DATA.")

@@ -43,11 +43,12 @@ def of_answers(trained: Trained, answers: Mapping[str, Answers]) -> dict[str, An
 def of_run(plan: Plan, trained: Trained, history: Sequence[Mapping[str, Any]], new_images: int) -> dict[str, Any]:
     memory, network = trained.catalogue.memory, trained.network
     best = _best_test_epoch(history)
-    return ({"best_test_epoch": best} if best else {}) | {
+    optional = {"best_test_epoch": best, "choice": plan.choice}
+    return {name: value for name, value in optional.items() if value} | {
         "weight_norms": dict(zip(trained.classes, weight_norms(network.head.weight), strict=True)),
         "training_images": new_images,
         "epoch_seconds": round(sum(sum(record["seconds"].values()) for record in history), 1),
-        "hardware": plan.hardware.describe(),
+        "hardware": plan.main.hardware.describe(),
         "versions": versions(),
         "settings": plan.as_dict(),
         "class_counts": dict(zip(trained.classes, trained.catalogue.counts.tolist(), strict=True)),

@@ -16,7 +16,7 @@ from tailwise.metrics.streams import summarise
 from tailwise.store import folder
 from tailwise.store.destination import PHASES, Destination, claim
 from tailwise.store.records import METRICS, as_json
-from tailwise.training import encoding, lesson, phase, plan, reading
+from tailwise.training import adapting, encoding, lesson, phase, plan, reading, resolving
 from tailwise.training.encoding import Arrival
 
 
@@ -28,7 +28,7 @@ def stream(
     base: int = 0,
     order: str = "shuffled",
     test: Any = None,
-    recipe: plan.Recipe = "frozen",
+    recipe: resolving.Recipe = "frozen",
     resume: bool = False,
     overwrite: bool = False,
     **settings: Any,
@@ -44,7 +44,7 @@ def stream(
     """
     order = choose("order", order, ["ordered", "shuffled"])
     ranks.join()
-    resolved = plan.for_training(recipe, settings)
+    resolved = resolving.for_training(recipe, settings)
     with claim(out, resume=resume, overwrite=overwrite, stream=True) as destination:
         return _stream(resolved, data, test, destination, {"tasks": tasks, "base": base, "order": order})
 
@@ -61,6 +61,7 @@ def _stream(resolved: plan.Plan, data: Any, test: Any, whole: Destination, proto
         listings = reading.read(data, test, resolved.settings)
         cuts.task_sizes(len(listings["train"].classes), protocol["tasks"], protocol["base"])
         resolved = resolved.with_backbone(destination(1).begun()).with_range(listings["train"])
+        encoding.check(listings, resolved)
         prepared = _with_hold_out(encoding.encode(listings, resolved), resolved)
     is_cross_validated = resolved.encoder and resolved.settings.validation and resolved.settings.refit
     split = main_split(prepared.scored) or ("validation" if is_cross_validated else None)
@@ -72,10 +73,16 @@ def _stream(resolved: plan.Plan, data: Any, test: Any, whole: Destination, proto
     if root is not None and whole.overwrite and not whole.resume:
         ranks.once(_clear, root)
 
+    adapted = None
+    if resolved.adapters:  # they learn from the first task alone
+        adapted = adapting.adapt(resolved, prepared.of_classes(arrivals[0]), destination(1))
+        resolved, prepared = adapted.plan, _with_hold_out(adapted.encode(listings), adapted.plan)
+
     trained, records = None, []
     for number, classes in enumerate(arrivals, 1):
         log.info(f"Phase {number} of {len(arrivals)}")
-        trained = phase.learn(resolved, prepared.of_classes(classes), trained, destination(number))
+        trained = phase.learn(resolved, prepared.of_classes(classes), trained, destination(number), adapted)
+        resolved, adapted = replace(resolved, adapters=None), None
         records.append(trained.records.metrics)
         if split not in records[-1]:
             raise TailwiseError("The first task has too few images to score any. Pass --test.")
@@ -85,7 +92,8 @@ def _stream(resolved: plan.Plan, data: Any, test: Any, whole: Destination, proto
     for summary, record in zip(metrics["phases"], records, strict=True):
         summary |= {key: record[key] for key in ("training_images", "epoch_seconds")}
     metrics |= {"scored_on": split, "protocol": protocol}
-    metrics |= {key: records[-1][key] for key in ("class_counts", "stored_bytes", "hardware", "versions", "settings")}
+    metrics |= {key: records[-1][key] for key in ("class_counts", "stored_bytes", "hardware", "versions")}
+    metrics["settings"] = records[0]["settings"]
     if root is not None:
         ranks.once(files.write, root / METRICS, as_json(metrics))
         ranks.once(report.write, root)

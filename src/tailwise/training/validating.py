@@ -22,6 +22,10 @@ _CROSS_VALIDATED = (
     "The validation scores are from a cross-validation that keeps look-alike images together. The saved model also "
     "learnt from the validation images."
 )
+_ADAPTED = (
+    "The validation scores are from a cross-validation, of those images only that the adapters did not learn. The "
+    "saved model's head also learnt from them."
+)
 _TRIAL = "The validation scores are those of a trial run. The saved model also learnt from the validation images."
 
 
@@ -50,6 +54,17 @@ class Forecast:
     answers: Answers
     before: np.ndarray | None  # the labels that the model would have given before this phase, or -1
     note: str
+
+    def without_adapted(self, catalogue: Catalogue) -> "Forecast | None":
+        """For scores. A head that never saw an image is no fair judge of it if the adapters did."""
+        seen = catalogue.entries["pixels"][catalogue.is_known_to_adapters]
+        if not len(seen):
+            return self
+        rows = np.flatnonzero(~np.isin(self.answers.of.images.entries["pixels"], seen))
+        if not len(rows):
+            return None
+        answers = Answers(self.answers.of.select(rows), self.answers.logits[rows], self.answers.distances[rows])
+        return Forecast(answers, None if self.before is None else self.before[rows], _ADAPTED)
 
 
 def forecast(plan: Plan, lesson: Lesson, dealt: Folds | None, earlier: Plan | None) -> Forecast | None:

@@ -53,6 +53,11 @@ class Pretrained(nn.Module):
         return pooled(model(pixel_values=images, **extra), self.config[POOLING])
 
     @property
+    def patch_size(self) -> int:
+        """The stride of the first convolution, which in a transformer cuts the image into patches."""
+        return next((module.stride[0] for module in self.modules() if isinstance(module, nn.Conv2d)), 16)
+
+    @property
     def has_maps(self) -> bool:
         return self.is_timm and type(self.model).__name__ == "ResNet"
 

@@ -1,0 +1,130 @@
+"""Before step 3, for the recipe `adapt`: training the adapters, which are a fixed part of the encoder from then on."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import safetensors.torch
+import torch
+import torch.nn.functional as F
+
+from tailwise.common import progress, ranks
+from tailwise.common.progress import log
+from tailwise.data.catalogue import Catalogue
+from tailwise.data.decode import Loaded, decode
+from tailwise.data.examples import Examples
+from tailwise.data.listing import Listing
+from tailwise.engine import samplers
+from tailwise.engine.checkpoint import Checkpoint, on_host
+from tailwise.engine.stage import Stages
+from tailwise.evaluation.answers import Scored
+from tailwise.methods.base import Phase
+from tailwise.networks.adapters import Centred
+from tailwise.networks.classifier import Classifier
+from tailwise.settings import Architecture, Settings
+from tailwise.store.destination import Destination
+from tailwise.training import cataloguing, encoding, fitting, lesson
+from tailwise.training.encoding import Arrival
+from tailwise.training.plan import Plan
+
+LEAST_EPOCH = 1000  # images, however small the `epoch_share`
+_ON_CURVE = 500  # held-out images that each epoch is scored on
+
+
+@dataclass(frozen=True)
+class Adapted:
+    plan: Plan  # whose encoder has the adapters
+    checkpoint: Checkpoint
+    learnt: np.ndarray  # the hashes of the pixels that they learnt from
+    levels: Mapping[str, int]
+
+    def encode(self, listings: Mapping[str, Listing]) -> Arrival:
+        with ranks.in_turn():
+            arrival = encoding.encode(listings, self.plan)
+        is_learnt = np.isin(arrival.training.entries["pixels"], self.learnt)
+        return replace(arrival, training=arrival.training.marked(is_learnt, adapted=True))
+
+
+def adapt(plan: Plan, frozen: Arrival, destination: Destination) -> Adapted:
+    """`frozen` has the backbone's own embeddings, which show the look-alikes and give the head its start."""
+    assert plan.encoder is not None
+    with progress.hushed():  # the phase itself will tell of copies and conflicts
+        catalogue, is_new = cataloguing.enter(frozen.training, None, 1, keep_copies=plan.settings.keep_copies)
+    held = lesson.held_out(catalogue, is_new, plan) if plan.settings.validation else np.zeros_like(is_new)
+    taught = fitting.in_own_order(catalogue.select(is_new & ~held))
+    run = plan.as_run(digest(catalogue.select(is_new)), None)
+    if finished := destination.finished(run):
+        return Adapted(replace(plan, encoder=finished.encoder), Checkpoint(None, run), taught.entries["pixels"], {})
+    checkpoint = destination.checkpoint(run)
+    rows, rng = np.flatnonzero(held), np.random.default_rng(plan.settings.seed)
+    shown = catalogue.select(rows[samplers.by_roots(catalogue.examples(held), _ON_CURVE, rng)])
+    adapters, levels = train(plan, taught, shown, frozen.originals[0], checkpoint)
+    log.info("The adapters are fixed now, and become part of the encoder.")
+    plan = replace(plan, encoder=replace(plan.encoder, adapters=adapters))
+    return Adapted(plan, checkpoint, taught.entries["pixels"], dict(zip(taught.classes, levels.tolist(), strict=True)))
+
+
+def digest(catalogue: Catalogue) -> str:
+    """Of the images and their labels. Embeddings would differ in their last bits on another machine."""
+    pairs = sorted(zip(catalogue.entries["pixels"].astype(str), catalogue.entries["label"], strict=True))
+    return hashlib.sha256(json.dumps(pairs).encode()).hexdigest()
+
+
+def epoch_size(settings: Settings, images: int) -> int:
+    return min(images, max(LEAST_EPOCH, round(settings.epoch_share * images)))
+
+
+def passes_per_epoch(settings: Settings, taught: int, held_out: int) -> float:
+    """In forward passes of an image. A step takes little more than two, since the backbone needs no gradients."""
+    return 2.2 * epoch_size(settings, taught) + min(held_out, _ON_CURVE)
+
+
+def train(
+    plan: Plan, taught: Catalogue, shown: Catalogue, original: Loaded, checkpoint: Checkpoint
+) -> tuple[bytes, np.ndarray]:
+    """The adapters' weights, and the curriculum's levels. Both catalogues hold frozen embeddings of `original`."""
+    own = plan.main
+    with ranks.in_turn():
+        pixels = decode(original.listing, own.settings).catalogue.store
+    data = replace(taught, store=pixels).examples()
+    scored = {"validation": Scored(replace(shown, store=pixels))} if len(shown) else {}
+    size = epoch_size(own.settings, len(data))
+    log.info(
+        f"Training adapters with {own.method.name} on {len(data):,} images of {len(data.classes):,} classes, "
+        f"{size:,} an epoch ({own.hardware})."
+    )
+    stages = _stages(own, _start(plan, taught.examples()), data, size)
+    network, levels = fitting.run(own, stages, 1, None, taught, scored, checkpoint)
+    return safetensors.torch.save(on_host(network.encoder.body.adapters.state_dict())), levels
+
+
+def _start(plan: Plan, embeddings: Examples) -> Classifier:
+    """Adapters that change nothing yet, under a head that chooses the nearest class mean."""
+    assert plan.encoder is not None
+    sums = torch.zeros(len(embeddings.classes), *embeddings.shape)
+    sums.index_add_(0, torch.from_numpy(embeddings.labels), torch.from_numpy(embeddings.values()))
+    means, settings = sums / torch.from_numpy(embeddings.counts)[:, None], plan.main.settings
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(settings.seed)
+        body = Centred(plan.encoder.to_adapt(), means.mean(0))
+        network = Classifier(settings.part(Architecture), len(means), body)
+    rows = network.head.weight.data
+    rows.copy_(F.normalize(means - body.centre).view(len(rows), *[1] * (rows.ndim - 2), -1))
+    if hasattr(network.head, "bias"):
+        network.head.bias.data.zero_()
+    return network
+
+
+def _stages(plan: Plan, network: Classifier, data: Examples, size: int) -> Stages:
+    """The method's own stages. It sees the class sizes of one epoch, so that it corrects for the right prior."""
+    turns = samplers.InTurns(data, size, np.random.default_rng(plan.settings.seed))
+    stages = plan.method.stages(replace(Phase.first(plan.settings, data.select(turns.at(0))), ready=network))
+    while True:
+        try:
+            stage = next(stages)
+        except StopIteration as end:
+            return end.value
+        sampler = turns.then(stage.sampler)
+        yield replace(stage, data=data, sampler=sampler, constant=(stage.network.encoder.body.backbone,))

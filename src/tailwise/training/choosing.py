@@ -1,0 +1,167 @@
+"""The recipe `auto`: choosing between `frozen` and `adapt`, and the size of the images, by a trial on a sample.
+
+The choice depends on the data and the seed. The clock is read only to say how long the rest will take.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from tailwise.common import progress, ranks
+from tailwise.common.errors import TailwiseError
+from tailwise.common.progress import log
+from tailwise.data.listing import Listing
+from tailwise.settings import Augmenting, Runtime, Schedule, Settings, recipes
+from tailwise.store.destination import Destination
+from tailwise.training import adapting, encoding, heads, resolving, trial
+from tailwise.training.plan import Plan, portable
+from tailwise.training.trial import Outcome, Trial
+
+_NOTHING_TO_GAIN = 0.97
+_OF_HEAD = {"method", "head", "variant", "rebalance", "weight_decay"}
+_OF_ADAPTERS = {"adapter_width", "adapter_blocks", "epoch_share", "head_settings"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user has fixed, in a recipe of their own or as settings. It holds whichever way the choice falls."""
+
+    recipe: resolving.Recipe
+    given: Mapping[str, Any]
+
+    def wishes(self, backbone: object = None) -> dict[str, Any]:
+        own = recipes.read(self.recipe, self.given.get("backbone") or backbone)
+        return {name: value for name, value in own.items() if name != "auto"} | dict(self.given)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self.plan("frozen").settings
+
+    def plan(self, base: str, **chosen: Any) -> Plan:
+        wishes = self.wishes(recipes.read(base)["backbone"])
+        own = {name for name in wishes if name not in Settings.model_fields}  # a method's
+        is_open = not (own or wishes.keys() & _OF_HEAD)
+        if base == "adapt":  # a schedule or a method that would suit a head would not suit adapters
+            head = {name: wishes.pop(name) for name in wishes.keys() & {*own, *_OF_HEAD, *Schedule.model_fields}}
+            wishes["head_settings"] = {"method": recipes.read("frozen")["method"]} | head
+        plan = resolving.of_layers(recipes.read(base, wishes.get("backbone")), chosen, wishes)
+        told = {name: value for name, value in wishes.items() if name not in Runtime.model_fields}
+        choice = {"recipe": _as_toml({"base": base} | chosen | told), "reasons": []}
+        return replace(plan, choice=choice, head_is_open=is_open)
+
+
+def _as_toml(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """In JSON's types, and without the folders of this machine."""
+    plain = to_jsonable_python({name: value for name, value in settings.items() if value is not None})
+    plain.pop("images", None)
+    return plain | ({"backbone": portable(plain["backbone"])} if "backbone" in plain else {})
+
+
+def resolve(recipe: resolving.Recipe, given: Mapping[str, Any]) -> Plan | Request:
+    """A plan, unless the data must decide."""
+    if not recipes.read(recipe).get("auto"):
+        return resolving.for_training(recipe, given)
+    request = Request(recipe, given)
+    wishes = request.wishes()
+    varied = Augmenting.parse({name: wishes[name] for name in wishes.keys() & Augmenting.model_fields.keys()})
+    if resolving.augments(varied) or wishes.keys() & _OF_ADAPTERS:
+        log.info("Using the recipe adapt, since these settings are for adapters.")
+        return resolving.of_layers(recipes.read("adapt", wishes.get("backbone")), wishes)
+    return request if request.settings.frozen else replace(request.plan("frozen"), choice=None, head_is_open=False)
+
+
+def recipe(request: Request, listings: Mapping[str, Listing], destination: Destination) -> Plan:
+    """The plan to go on with. Its backbone is fetched, and its range of pixel values measured."""
+    training = listings["train"]
+    with ranks.in_turn():
+        begun = destination.begun_run()
+        plan = _as_begun(request, begun) if begun else request.plan("frozen")
+        plan = plan.with_backbone(begun and begun["settings"]).with_range(training)
+        encoding.check(listings, plan)
+    if begun:
+        return plan
+    plan, reason, scores = _best(request, plan, training)
+    assert plan.choice is not None
+    plan = replace(plan, choice=plan.choice | {"reasons": [f"Chose {_name(plan)}. {reason}"], "trial": scores})
+    log.info(f"Chose {_name(plan)}. {reason}")
+    if not progress.is_silent():
+        log.info(f"The rest takes about {progress.duration(_seconds(plan, listings))}, less what the cache holds.")
+    return plan
+
+
+def _as_begun(request: Request, run: Mapping[str, Any]) -> Plan:
+    """A run that is resumed keeps its choices, even where this machine's rounding would tip them the other way."""
+    begun = run["settings"]
+    plan = request.plan("adapt" if begun["adapter_width"] else "frozen")
+    head = begun["head_settings"] if begun["adapter_width"] else begun
+    if plan.head_is_open and head and begun["frozen"]:
+        plan = resolving.with_head(plan, {name: head[name] for name in heads.CHOSEN if name in head})
+    return replace(plan, choice=run.get("choice") or {}, head_is_open=plan.head_is_open and not head)
+
+
+def _best(request: Request, frozen: Plan, training: Listing) -> tuple[Plan, str, dict[str, float]]:
+    """`frozen` is that recipe as it stands. Also the reason, and each candidate's balanced accuracy."""
+    assert frozen.encoder is not None
+    if not frozen.encoder.is_adaptable:
+        return replace(frozen, head_is_open=False), "Only a transformer can be adapted.", {}
+    if len(training) < trial.FEWEST:
+        return frozen, f"A trial of adapting needs {trial.FEWEST} images.", {}
+
+    sample = trial.sample(training, frozen.settings.seed)
+    side = None if "image_size" in request.wishes() else trial.longest_side(sample, frozen.settings)
+
+    def ready(base: str, **chosen: Any) -> Plan:
+        with ranks.in_turn(), progress.hushed():
+            return request.plan(base, **chosen).with_backbone().with_range(training)
+
+    def snug(base: str, plan: Plan) -> Plan:
+        """At a size that does not blow up small images, if the backbone takes it."""
+        if (size := side and trial.snug_size(plan, side)) is None:
+            return plan
+        try:
+            smaller = ready(base, image_size=size)
+            return smaller if smaller.encoder and smaller.encoder.body else plan
+        except TailwiseError:
+            return plan
+
+    small, adapt = snug("frozen", frozen), snug("adapt", ready("adapt"))
+    log.info(f"Trying what suits these images, on {len(sample):,} of them.")
+    if (test := Trial.of(small, sample)) is None:
+        return frozen, "Too few images can be held out for a trial of adapting.", {}
+    outcomes = [(small, test.frozen(small))]
+    if small is not frozen and outcomes[0][1].score < _NOTHING_TO_GAIN:
+        outcomes.append((frozen, test.frozen(frozen)))
+    if all(outcome.score < _NOTHING_TO_GAIN for _, outcome in outcomes):
+        outcomes.append((adapt, test.adapted(adapt)))
+    best, leading = outcomes[0]
+    for plan, outcome in outcomes[1:]:  # each takes longer than the first, and must earn that
+        if outcome.beats(leading):
+            best, leading = plan, outcome
+    scores = {_name(plan): outcome.score for plan, outcome in outcomes}
+    return best, _reason(scores, leading), scores
+
+
+def _reason(scores: Mapping[str, float], leading: Outcome) -> str:
+    listed = "; ".join(f"{name}: {score:.1%}" for name, score in scores.items())
+    if leading.score >= _NOTHING_TO_GAIN:
+        verdict = "That leaves nothing to gain."
+    else:
+        verdict = "Longer work is chosen only where it leads by more than the trial's noise."
+    return f"Balanced accuracy in a trial, on {leading.images:,} held-out images, was for {listed}. {verdict}"
+
+
+def _name(plan: Plan) -> str:
+    settings = plan.settings
+    return f"{'adapt' if plan.adapters else 'frozen'} with {settings.backbone} at {settings.image_size} pixels"
+
+
+def _seconds(plan: Plan, listings: Mapping[str, Listing]) -> float:
+    passes, training = float(sum(map(len, listings.values()))), len(listings["train"])
+    if plan.adapters:
+        settings = plan.main.settings
+        taught = round(training * (1 - settings.validation))
+        passes += training + settings.epochs * adapting.passes_per_epoch(settings, taught, training - taught)
+    return passes * encoding.seconds_per_image(plan) / ranks.count()

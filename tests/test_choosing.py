@@ -1,0 +1,137 @@
+"""The recipe `auto`."""
+
+import logging
+import re
+import tomllib
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import tailwise
+from tailwise import TailwiseError
+from tailwise.common import progress, toml
+from tailwise.training import heads, trial
+from tests.helpers import ON_CPU, assert_same_model, colours, interrupted, killed_while_encoding
+
+
+def dots(count, seed=0, side=12):
+    """Noise whose class is in the sign of a product of two colours, which no plane can separate."""
+    rng = np.random.default_rng(seed)
+    signs = rng.choice([-1, 1], (count, 1, 1, 3))
+    images = 128 + signs * rng.uniform(20, 60, (count, 1, 1, 3)) + rng.uniform(-60, 60, (count, side, side, 3))
+    return images.astype(np.uint8), ["same" if row[0] == row[1] else "other" for row in signs[:, 0, 0]]
+
+
+HARD, EASY = dots(600), colours({"red": 120, "green": 60, "blue": 30})
+
+
+@pytest.fixture(scope="module")
+def auto(tmp_path_factory):
+    """A backbone of 8 by 8 patches."""
+    folder = tmp_path_factory.mktemp("auto") / "backbone"
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 1, "image_size": 16, "patch_size": 2}
+    transformers.Dinov2Model(transformers.Dinov2Config(**sizes, initializer_range=0.2)).save_pretrained(folder)
+    transformers.BitImageProcessor(size={"shortest_edge": 16}, crop_size=16).save_pretrained(folder)
+    return ON_CPU | {"backbone": folder, "epochs": 4}
+
+
+@pytest.fixture(autouse=True)
+def brief(monkeypatch):
+    """The recipes' own schedule, but shorter."""
+    read, shorter = toml.read, {"epochs": 5, "learning_rate": 0.02}
+    monkeypatch.setattr(toml, "read", lambda path, kind: read(path, kind) | (shorter if path.stem == "adapt" else {}))
+
+
+def test_it_adapts_where_that_pays_and_its_recipe_repeats_the_result(auto, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "tailwise")
+    model = tailwise.train(HARD, tmp_path / "model", test=dots(200, 1), **auto)
+    frozen = tailwise.train(HARD, test=dots(200, 1), recipe="frozen", **auto)
+    assert model.metrics["test"]["accuracy"] > frozen.metrics["test"]["accuracy"] + 0.1
+    assert re.search(r"Chose adapt .* at 12 pixels.*The rest takes about.*Training adapters", caplog.text, re.S)
+    assert (len(model.history), model.settings["head_settings"]["epochs"]) == (5, 4)
+    recipe = tmp_path / "model" / "recipe.toml"
+    assert tomllib.loads(recipe.read_text())["base"] == "adapt" and str(tmp_path.parent) not in recipe.read_text()
+    assert_same_model(tailwise.train(HARD, recipe=recipe, backbone=auto["backbone"], **ON_CPU), model)
+
+
+def test_it_stays_frozen_where_there_is_nothing_to_gain(auto, tmp_path):
+    model = tailwise.train(EASY, tmp_path / "model", **auto)
+    assert (model.settings["adapter_width"], model.settings["image_size"]) == (0, 12)
+    assert len(model.metrics["choice"]["trial"]) == 1
+    again = tailwise.train(EASY, recipe=tmp_path / "model" / "recipe.toml", backbone=auto["backbone"], **ON_CPU)
+    assert_same_model(again, model)
+
+
+def test_large_images_and_a_given_size_are_left_alone(auto):
+    assert tailwise.train(colours({"red": 99, "blue": 60}, size=40), **auto).settings["image_size"] == 16
+    assert tailwise.train(EASY, image_size=20, **auto).settings["image_size"] == 20
+
+
+def test_small_images_are_enlarged_where_that_pays(auto, monkeypatch):
+    scores = {12: 0.6, 16: 0.8}
+    monkeypatch.setattr(trial.Trial, "frozen", lambda self, plan: self._outcome(scores[plan.settings.image_size]))
+    monkeypatch.setattr(trial.Trial, "adapted", lambda self, plan: self._outcome(0.81))  # within the noise
+    settings = tailwise.train(EASY, **auto).settings
+    assert (settings["adapter_width"], settings["image_size"]) == (0, 16)
+
+
+def test_a_backbone_that_cannot_be_adapted_gets_frozen(backbones):
+    settings = ON_CPU | {"backbone": backbones["timm"], "epochs": 3}
+    assert_same_model(tailwise.train(EASY, **settings), tailwise.train(EASY, recipe="frozen", **settings))
+
+
+def test_the_head_is_the_best_in_cross_validation_unless_given(auto, monkeypatch):
+    stunted = {"method": "ce", "weight_decay": 9.0}
+    monkeypatch.setattr(
+        heads, "candidates", lambda plan: [stunted, {"method": "balanced-softmax", "weight_decay": 0.0}]
+    )
+    images = np.random.default_rng(0).normal([[[[110]]]] * 126 + [[[[140]]]] * 14, 15, (140, 1, 1, 3))
+    images = (images + np.random.default_rng(1).normal(0, 20, (140, 8, 8, 3))).clip(0, 255).astype(np.uint8)
+    model = tailwise.train((images, ["dark"] * 126 + ["light"] * 14), **auto)
+    assert (model.settings["method"], model.settings["weight_decay"]) == ("balanced-softmax", 0)
+    assert max(model.metrics["choice"]["heads"].values()) == model.metrics["validation"]["balanced_accuracy"]
+    assert model.extend(colours({"pink": 5})).settings["method"] == "balanced-softmax"
+    assert tailwise.train(EASY, method="ncm", **auto).settings["method"] == "ncm"
+
+
+def test_a_kill_at_any_stage_resumes_to_the_same_model(auto, tmp_path, monkeypatch, caplog):
+    whole = tailwise.train(HARD, **auto)
+    monkeypatch.setenv("TAILWISE_CACHE", str(tmp_path / "another"))
+    caplog.set_level(logging.INFO, "tailwise")
+    heads_in_trial = 2 * auto["epochs"]
+    for kill in (
+        interrupted(heads_in_trial + 2),
+        interrupted(heads_in_trial + 2 + 3),
+        killed_while_encoding("adapted"),
+    ):
+        with kill:
+            tailwise.train(HARD, tmp_path / "run", resume=True, **auto)
+    assert re.findall(r"Resuming after epoch (\d of \d)", caplog.text) == ["2 of 4", "3 of 5"]
+    monkeypatch.setattr(trial, "sample", None)  # the choice is made
+    for _ in range(2):
+        resumed = tailwise.train(HARD, tmp_path / "run", resume=True, **auto)
+        assert_same_model(resumed, whole)
+        assert resumed.metrics["choice"] == whole.metrics["choice"]
+
+
+def test_augmentation_means_adapters(auto):
+    model = tailwise.train(colours({"red": 9, "blue": 9}), augment="curriculum", **auto)
+    assert model.settings["adapter_width"] and len(model.history) == auto["epochs"]
+
+
+def test_only_train_chooses(auto):
+    with pytest.raises(TailwiseError, match="Only `train`"):
+        tailwise.stream(EASY, tasks=1, base=2, recipe="auto", **auto)
+
+
+def test_a_log_file_hears_of_progress_and_the_time_left(monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "tailwise")
+    clock = iter([0, 10, 40, 50, 80])
+    monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": staticmethod(lambda: next(clock))}))
+    with progress.bar("Working", 10, 2) as advance:
+        for _ in range(4):
+            advance(1)
+    assert caplog.messages == ["Working: 40%, 0:02:00 left", "Working: 60%, 0:01:20 left"]
