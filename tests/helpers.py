@@ -131,14 +131,14 @@ def interrupted(after):
 @contextlib.contextmanager
 def killed_while_encoding(kind):
     """Expect the block to be stopped as an encoder that is "adapted", or "frozen", meets its first images."""
-    embedder = encoding._embedder
+    embedder = encoding.embedder
 
     def stopping(encoder, hardware):
         if bool(encoder.adapters) == (kind == "adapted"):
             return mock.Mock(side_effect=KeyboardInterrupt)
         return embedder(encoder, hardware)
 
-    with mock.patch.object(encoding, "_embedder", stopping), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(encoding, "embedder", stopping), pytest.raises(KeyboardInterrupt):
         yield
 
 

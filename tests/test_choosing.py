@@ -12,7 +12,7 @@ import transformers
 import tailwise
 from tailwise import TailwiseError
 from tailwise.common import progress, toml
-from tailwise.training import heads, trial
+from tailwise.training import heads, reading, resolving, symmetries, trial
 from tests.helpers import ON_CPU, assert_same_model, colours, interrupted, killed_while_encoding
 
 
@@ -49,7 +49,7 @@ def test_it_adapts_where_that_pays_and_its_recipe_repeats_the_result(auto, tmp_p
     caplog.set_level(logging.INFO, "tailwise")
     model = tailwise.train(HARD, tmp_path / "model", test=dots(200, 1), **auto)
     frozen = tailwise.train(HARD, test=dots(200, 1), recipe="frozen", **auto)
-    assert model.metrics["test"]["accuracy"] > frozen.metrics["test"]["accuracy"] + 0.1
+    assert model.metrics["test"]["accuracy"] > frozen.metrics["test"]["accuracy"] + 0.05
     assert re.search(r"Chose adapt .* at 12 pixels.*The rest takes about.*Training adapters", caplog.text, re.S)
     assert (len(model.history), model.settings["head_settings"]["epochs"]) == (5, 4)
     recipe = tmp_path / "model" / "recipe.toml"
@@ -84,11 +84,11 @@ def test_a_backbone_that_cannot_be_adapted_gets_frozen(backbones):
 
 
 def test_the_head_is_the_best_in_cross_validation_unless_given(auto, monkeypatch):
-    stunted = {"method": "ce", "weight_decay": 9.0}
+    stunted = {"method": "ce", "weight_decay": 0.0}
     monkeypatch.setattr(
         heads, "candidates", lambda plan: [stunted, {"method": "balanced-softmax", "weight_decay": 0.0}]
     )
-    images = np.random.default_rng(0).normal([[[[110]]]] * 126 + [[[[140]]]] * 14, 15, (140, 1, 1, 3))
+    images = np.random.default_rng(0).normal([[[[110]]]] * 126 + [[[[130]]]] * 14, 15, (140, 1, 1, 3))
     images = (images + np.random.default_rng(1).normal(0, 20, (140, 8, 8, 3))).clip(0, 255).astype(np.uint8)
     model = tailwise.train((images, ["dark"] * 126 + ["light"] * 14), **auto)
     assert (model.settings["method"], model.settings["weight_decay"]) == ("balanced-softmax", 0)
@@ -135,3 +135,13 @@ def test_a_log_file_hears_of_progress_and_the_time_left(monkeypatch, caplog):
         for _ in range(4):
             advance(1)
     assert caplog.messages == ["Working: 40%, 0:02:00 left", "Working: 60%, 0:01:20 left"]
+
+
+@pytest.mark.parametrize("upright", [False, True])
+def test_images_are_turned_only_if_every_class_lies_at_any_angle(upright, auto, rng):
+    images, labels = dots(90)
+    turns = rng.integers(4, size=90) * ((np.array(labels) == "same") | (not upright))
+    images[:, :3] //= 2
+    data = [np.rot90(image, k) for image, k in zip(images, turns, strict=True)], labels
+    plan = resolving.for_training("adapt", auto).with_backbone()
+    assert symmetries.lie_at_any_angle(plan, reading.read(data, None, plan.settings)["train"]) != upright

@@ -9,12 +9,17 @@ from tailwise.common.errors import TailwiseError
 if TYPE_CHECKING:
     from tailwise.audit.inspection import inspect
     from tailwise.data.cache import cache
-    from tailwise.evaluation.predictions import Prediction
-    from tailwise.model import Model, load, train
+    from tailwise.estimator import Classifier
+    from tailwise.loading import load
+    from tailwise.model import Model, train
+    from tailwise.serving.answering import Prediction
+    from tailwise.serving.exported import Export
     from tailwise.studies.runner import study
     from tailwise.training.streams import stream
 
 __all__ = [
+    "Classifier",
+    "Export",
     "Model",
     "Prediction",
     "TailwiseError",
@@ -27,6 +32,10 @@ __all__ = [
     "train",
 ]
 _MODULES = {
+    "Classifier": "estimator",
+    "Export": "serving.exported",
+    "Prediction": "serving.answering",
+    "load": "loading",
     "cache": "data.cache",
     "inspect": "audit.inspection",
     "stream": "training.streams",

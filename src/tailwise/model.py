@@ -1,36 +1,35 @@
-"""A trained classifier as users hold it, and the two ways to get one.
+"""A trained classifier as users hold it, and the way to train one.
 
 Training's packages are imported only where they are needed, so that predicting starts quickly.
 """
 
 import copy
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from tailwise.audit import find
 from tailwise.audit.find import Match
 from tailwise.common import ranks
 from tailwise.common.errors import TailwiseError
+from tailwise.data.listing import Item
 from tailwise.data.readers import unlabelled
 from tailwise.engine.hardware import Hardware
 from tailwise.evaluation import predictions
-from tailwise.evaluation.predictions import Prediction
+from tailwise.serving.answering import Answering, Columns, Decided, Folder, items_of, stacked
 from tailwise.settings import Reading, Runtime
-from tailwise.store import export, folder
+from tailwise.store import folder
 from tailwise.store.destination import Destination, claim
 from tailwise.store.trained import Trained
 
 if TYPE_CHECKING:
     from tailwise.audit.review import Doubt
 
-Folder = str | os.PathLike[str]
-Columns = str | int | Sequence[str | int]
 
-
-class Model:
+class Model(Answering):
     """A trained classifier. Get one from `tailwise.train` or `tailwise.load`.
 
     No method changes it: `extend`, `edit` and `calibrate` each return a new model.
@@ -43,6 +42,11 @@ class Model:
     def __init__(self, trained: Trained, runtime: Runtime, path: Path | None) -> None:
         self._trained, self._runtime = trained, runtime.part(Runtime)
         self._folders = [path.resolve()] if path else []  # all that it was opened from or saved to
+
+    @classmethod
+    def _opened(cls, path: Path, runtime: Runtime) -> "Model":
+        Hardware.choose(runtime)  # refuses one that this machine lacks
+        return cls(folder.read(path), runtime, path)
 
     def __repr__(self) -> str:
         return f"<tailwise.Model: {len(self.classes)} classes, {self.settings.get('method')}>"
@@ -77,53 +81,21 @@ class Model:
         """One record for each epoch of the latest phase, as in history.jsonl."""
         return copy.deepcopy(self._trained.records.history)
 
-    def predict(
-        self,
-        images: Any,
-        *,
-        top_k: int = 1,
-        min_confidence: float = 0,
-        prior: str | None = None,
-        always_answer: bool = False,
-        path_column: Columns = (),
-        image_folder: Folder | None = None,
-    ) -> list[Prediction]:
-        """Label one image or many, and return a list. `predict_each` describes the arguments.
-
-        >>> model.predict("photos/hat/000.png")[0].label
-        'hat'
-        """
-        answering: dict[str, Any] = {"min_confidence": min_confidence, "prior": prior, "always_answer": always_answer}
-        return list(
-            self.predict_each(images, top_k=top_k, path_column=path_column, image_folder=image_folder, **answering)
-        )
-
-    def predict_each(
-        self,
-        images: Any,
-        *,
-        top_k: int = 1,
-        min_confidence: float = 0,
-        prior: str | None = None,
-        always_answer: bool = False,
-        path_column: Columns = (),
-        image_folder: Folder | None = None,
-    ) -> Iterator[Prediction]:
-        """Yield a `Prediction` for each image, in constant memory however many there are.
-
-        - `images`: files, folders, tables, DataFrames, Pillow images, arrays or tensors.
-        - `top_k`: how many of the likeliest classes to list.
-        - `min_confidence`: answer "unknown" below this.
-        - `prior`: take the classes to be equally common ("uniform") or as common as in "training".
-        - `always_answer`: give a class even to an image that is far from all that the model has learnt.
-        - `path_column`, `image_folder`: where a table's images are, if that is not plain.
-
-        >>> [name for name, confidence in next(model.predict_each("photos/hat", top_k=1)).top]
-        ['hat']
-        """
-        items = unlabelled.items(images, Reading.parse({"path_column": path_column, "images": image_folder}))
+    def _decided(self, items: Iterable[Item], prior: str | None, *, always_answer: bool) -> Iterator[Decided]:
         decision = self._trained.decision(prior, always_answer=always_answer)
-        return predictions.predict(self._trained, items, self._hardware(), decision, top_k, min_confidence)
+        responses = predictions.responses(self._trained, items, self._hardware())
+        return (predictions.decided(block, response, decision) for block, response in responses)
+
+    def embed(self, images: Any, *, path_column: Columns = (), image_folder: Folder | None = None) -> np.ndarray:
+        """A row of features for each image: the encoder's embedding, or what a whole network's last layer reads.
+
+        An unreadable image is an error. The arguments are `predict_each`'s.
+
+        >>> model.embed("photos/hat").shape
+        (12, 16)
+        """
+        items = items_of(images, path_column, image_folder)
+        return stacked(predictions.embeddings(self._trained, items, self._hardware()))
 
     def evaluate(
         self, data: Any, *, prior: str | None = None, keep_copies: bool = False, **reading: Any
@@ -164,6 +136,7 @@ class Model:
         """
         from tailwise.training import phase, resolving
 
+        self._needs_catalogue("extended")
         ranks.join()
         resolved = resolving.for_extending(self._trained, recipe, settings)
         with self._elsewhere(out, resume=resume, overwrite=overwrite) as destination:
@@ -194,6 +167,7 @@ class Model:
         """
         from tailwise.training import editing, phase, resolving
 
+        self._needs_catalogue("edited")
         pairs = [(str(old), str(new)) for old, new in (rename.items() if isinstance(rename, Mapping) else rename)]
         with self._elsewhere(out, overwrite=overwrite) as destination:
             resolved = resolving.for_editing(self._trained, self._runtime)
@@ -213,6 +187,7 @@ class Model:
         """
         from tailwise.training import reassessing, resolving
 
+        self._needs_catalogue("reviewed")
         if limit is not None and limit < 1:
             raise TailwiseError(f"The limit must be 1 or more, not {limit}.")
         return reassessing.doubts(self._trained, resolving.for_editing(self._trained, self._runtime))[:limit]
@@ -268,15 +243,49 @@ class Model:
             score = find.by_likeness(trained, unlabelled.items(like, Reading()), hardware)
         else:
             score = find.by_unfamiliarity(trained) if unfamiliar else find.by_class(trained, str(label))
-        items = unlabelled.items(images, Reading.parse({"path_column": path_column, "images": image_folder}))
+        items = items_of(images, path_column, image_folder)
         return find.best(trained, items, score, limit, hardware)
 
     def export(
-        self, out: Folder, *, prior: str | None = None, always_answer: bool = False, overwrite: bool = False
+        self,
+        out: Folder,
+        *,
+        precision: str = "float32",
+        prior: str | None = None,
+        always_answer: bool = False,
+        overwrite: bool = False,
     ) -> None:
-        """Write an ONNX file that answers as `predict` does. It holds no catalogue and no memory."""
+        """Write an ONNX file that answers as `predict` does, after checking that it does. It holds no catalogue.
+
+        With the `precision` "int8" it has a quarter of the size, and a close call may go the other way.
+        """
+        from tailwise.store import export
+
         decision = self._trained.decision(prior, always_answer=always_answer)
-        export.write(self._trained, decision, Path(out).expanduser(), overwrite=overwrite)
+        export.write(self._trained, decision, Path(out).expanduser(), precision, overwrite=overwrite)
+
+    def share(
+        self, out: Folder | None = None, *, repo: str | None = None, public: bool = False, overwrite: bool = False
+    ) -> str:
+        """Write a copy with a model card, to the folder `out` or to `repo` on the Hugging Face hub, and say where.
+
+        It predicts alike, and holds nothing of any one training image. A repository is private unless `public`.
+
+        >>> tailwise.load(model.share("for-a-colleague")).classes
+        ['hat', 'shirt', 'shoes']
+        """
+        from tailwise.store import sharing
+
+        if (out is None) == (repo is None) or (public and repo is None):
+            raise TailwiseError("Pass either --out DIR, or --repo NAME and perhaps --public.")
+        self._needs_catalogue("shared again")
+        sharing.check(self._trained)
+        if repo is not None:
+            return sharing.upload(self._trained, repo, public=public, overwrite=overwrite)
+        with ranks.apart(), self._elsewhere(out, overwrite=overwrite) as destination:
+            assert destination.path is not None
+            sharing.write(self._trained, destination.path, destination.path.resolve().name)
+        return str(out)
 
     def save(self, out: Folder, *, overwrite: bool = False) -> None:
         """Write the model's folder, with its report.
@@ -291,6 +300,13 @@ class Model:
             self._folders.append(path.resolve())
             if self._trained.records.metrics:
                 report.write(path)
+
+    def _needs_catalogue(self, done: str) -> None:
+        if self._trained.is_shared:
+            raise TailwiseError(
+                f"This is a shared copy, which holds nothing of the training images, so it cannot be {done}. "
+                "That needs the model's own folder."
+            )
 
     def _hardware(self) -> Hardware:
         return Hardware.choose(self._runtime).exact(self._runtime)
@@ -336,15 +352,3 @@ def train(
     resolved = choosing.resolve(recipe, settings)
     with claim(out, resume=resume, overwrite=overwrite) as destination:
         return Model(phase.train(resolved, data, test, destination), resolved.settings, destination.path)
-
-
-def load(path: Folder, *, device: str = "auto", precision: str = "auto") -> Model:
-    """Open a saved model, to work on `device`.
-
-    >>> tailwise.load("model", device="cpu")
-    <tailwise.Model: 3 classes, gradient-reweighting>
-    """
-    runtime = Runtime.parse({"device": device, "precision": precision})
-    Hardware.choose(runtime)  # refuses one that this machine lacks
-    path = Path(path).expanduser()
-    return Model(folder.read(path), runtime, path)

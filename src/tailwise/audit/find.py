@@ -75,7 +75,7 @@ def best(trained: Trained, items: Iterable[Item], score: Score, limit: int, hard
         nonlocal seen, failed, last
         with progress.bar("Looking through the images", None) as advance:
             for block, response in predictions.responses(trained, items, hardware):
-                answers = predictions.decided(block, response, decision, trained.classes, 1, 0)
+                answers = predictions.decided(block, response, decision).predictions(trained.classes)
                 for answer, value in zip(answers, score(response).tolist(), strict=True):
                     path, seen = answer.path or f"image {seen}", seen + 1
                     if answer.label is None or answer.confidence is None:

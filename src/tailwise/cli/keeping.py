@@ -23,6 +23,7 @@ from tailwise.cli.options import (
 )
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
+from tailwise.loading import load_model
 
 
 @with_flags(TEST | READING)
@@ -44,7 +45,7 @@ def review(
 ) -> None:
     """List doubtful training labels, as CSV. Correct its column 'label', and pass it to extend."""
     spreadsheet.check(out, [], overwrite=overwrite)
-    doubts = tailwise.load(model, device=device).review()
+    doubts = load_model(model, device=device).review()
     tables.review(doubts)
     spreadsheet.write([("path", "label", "suggestion", "reason", "score"), *doubts[:limit]], out)
 
@@ -60,7 +61,7 @@ def edit(
     device: Device = "auto",
 ) -> None:
     """Rename, merge or drop classes, or forget images. Each flag may be repeated. MODEL is not changed."""
-    edited = tailwise.load(model, device=device).edit(
+    edited = load_model(model, device=device).edit(
         out,
         rename=_pairs(rename),
         drop=drop or (),
@@ -86,7 +87,7 @@ def calibrate(
 ) -> None:
     """Fit the confidence to your own images, and set the recall that a class must reach. MODEL is not changed."""
     recalls = {name: _share(text) for name, text in _pairs(recall)}
-    loaded = tailwise.load(model, device=device)
+    loaded = load_model(model, device=device)
     tables.run(loaded.calibrate(data, out, recall=recalls, overwrite=overwrite, **given).metrics, "validation")
     log.info(f"The calibrated model is in {out}.")
 

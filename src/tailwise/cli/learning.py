@@ -18,6 +18,7 @@ from tailwise.cli.options import (
     with_flags,
 )
 from tailwise.common.progress import log
+from tailwise.loading import load_model
 
 
 def demo(
@@ -44,7 +45,7 @@ def train(data: Data, out: Out, **given: Any) -> None:
 @with_flags(TRAINING)
 def extend(model: ModelFolder, data: Data, out: Out, **given: Any) -> None:
     """Teach a model new classes, more images or corrected labels. MODEL is not changed."""
-    tables.run(tailwise.load(model, device="cpu").extend(data, out, **given).metrics)
+    tables.run(load_model(model, device="cpu").extend(data, out, **given).metrics)
     log.info(f"The extended model is in {out}, with its report.html.")
 
 

@@ -56,6 +56,7 @@ class _WithPairs(TyperCommand):
 
 for _command in (
     *(learning.demo, keeping.inspect, learning.train, learning.extend, using.predict, using.evaluate, using.export),
+    using.share,
     *(keeping.review, keeping.edit, keeping.calibrate, using.find, learning.stream, learning.study, using.report),
     keeping.cache,
 ):
@@ -92,4 +93,7 @@ def main() -> None:
         app(prog_name="tailwise")
     except (TailwiseError, OSError) as error:
         log.error(error)
+        sys.exit(1)
+    except ModuleNotFoundError as error:
+        log.error(f"That needs the package {error.name}, which an install for serving lacks. Install all of tailwise.")
         sys.exit(1)

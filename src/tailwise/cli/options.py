@@ -83,7 +83,7 @@ TRAINING: Flags = {
     **STRICT,
     "seed": (int, Option(help="Seeds the weights, the batches, the augmentation and the hold-out.")),
     "device": (str, Option(help=_DEVICE)),
-    "precision": (str, Option(help=_PRECISION)),
+    "precision": (str, Option(help="auto, float32, bf16, or int8 for a fixed encoder.")),
     "compile": (bool, Option("--compile", help="Use torch.compile: a slow start, then faster steps.")),
     "tensorboard": (bool, Option("--tensorboard", help="Log each epoch to OUT/tensorboard.")),
     "resume": (bool, Option("--resume", help="Go on from the last checkpoint in --out.")),

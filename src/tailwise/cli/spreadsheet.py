@@ -13,7 +13,7 @@ from tailwise.common.escaping import for_spreadsheet, for_terminal
 from tailwise.common.progress import log
 
 if TYPE_CHECKING:
-    from tailwise.evaluation.predictions import Prediction
+    from tailwise.serving.answering import Prediction
 
 Row = Sequence[str | float | None]
 
@@ -48,16 +48,24 @@ def _line(row: Row) -> str:
     return line.getvalue().removesuffix("\r\n")
 
 
-def of_predictions(predictions: Iterable["Prediction"], top_k: int) -> Iterator[Row]:
-    """A header, and one row per image. It is an error if none of them can be read."""
+def of_predictions(predictions: Iterable["Prediction"], top_k: int, classes: Sequence[str] = ()) -> Iterator[Row]:
+    """A header, and one row per image. It is an error if none can be read. `classes` each get a column."""
     header = ["path", "label", "confidence", "error"]
     header += [f"{column}_{rank}" for rank in range(2, top_k + 1) for column in ("label", "confidence")]
     count = failed = unknown = 0
     for count, prediction in enumerate(predictions, 1):
         if count == 1:
-            yield header
-        others = [cell for pair in prediction.top[1:] for cell in pair] or [""] * (2 * top_k - 2)
-        yield [prediction.path, prediction.label, prediction.confidence, prediction.error, *others]
+            yield header + [f"probability_{name}" for name in classes]
+        others = [cell for pair in prediction.top[1:top_k] for cell in pair] or [""] * (2 * top_k - 2)
+        shares = dict(prediction.top)
+        yield [
+            prediction.path,
+            prediction.label,
+            prediction.confidence,
+            prediction.error,
+            *others,
+            *(shares.get(name, "") for name in classes),
+        ]
         failed, unknown = failed + (prediction.error is not None), unknown + prediction.unknown
     if failed == count:
         raise TailwiseError(f"No image could be read. The last was {prediction.path}: {prediction.error}.")

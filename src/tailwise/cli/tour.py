@@ -9,8 +9,8 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from tailwise.data.cuts import long_tail_counts
-from tailwise.evaluation.predictions import Prediction
 from tailwise.model import Model, train
+from tailwise.serving.answering import Prediction
 from tailwise.store.destination import claim
 
 KNOWN, ADDED = "01234567", "89"

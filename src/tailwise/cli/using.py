@@ -1,6 +1,11 @@
 """The commands that use a model."""
 
 import json
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,15 +31,17 @@ from tailwise.cli.options import (
     with_flags,
 )
 from tailwise.common.progress import log
+from tailwise.loading import load_model
 
 
 def predict(
-    model: ModelFolder,
+    model: Annotated[Path, Argument(metavar="MODEL", help="A model's folder or hub repository, or an export.")],
     images: Images,
     out: CsvFile = None,
     overwrite: Overwrite = False,
     top_k: Annotated[int, Option(min=1, help="How many of the likeliest classes to list.")] = 1,
     min_confidence: Annotated[float, Option(help="Answer 'unknown' below this, from 0 to 1.")] = 0,
+    probabilities: Annotated[bool, Option("--probabilities", help="Add a column for each class.")] = False,
     always_answer: AlwaysAnswer = False,
     prior: Prior = None,
     path_column: PathColumn = None,
@@ -43,19 +50,36 @@ def predict(
     precision: Precision = "auto",
 ) -> None:
     """Label images, as CSV."""
+    from tailwise.serving.answering import items_of
+
+    if has_ranks := "TORCHELASTIC_RUN_ID" in os.environ:  # which need PyTorch, as an export alone does not
+        from tailwise.common import ranks
+
+        ranks.join()
     spreadsheet.check(out, images, overwrite=overwrite)
     loaded = tailwise.load(model, device=device, precision=precision)
-    top_k = min(top_k, len(loaded.classes))
-    predictions = loaded.predict_each(
-        images,
-        top_k=top_k,
+    top_k, classes = min(top_k, len(loaded.classes)), loaded.classes if probabilities else []
+    answer = partial(
+        loaded.predict_each,
+        top_k=len(classes) or top_k,
         min_confidence=min_confidence,
         prior=prior,
         always_answer=always_answer,
-        path_column=path_column or (),
-        image_folder=image_folder,
     )
-    spreadsheet.write(spreadsheet.of_predictions(predictions, top_k), out)
+    items = items_of(images, path_column or (), image_folder)
+    if (predictions := _shared_out(answer, items) if has_ranks else answer(items)) is not None:
+        spreadsheet.write(spreadsheet.of_predictions(predictions, top_k, classes), out)
+
+
+def _shared_out(answer: Callable[[Any], Iterable[Any]], items: Iterable[Any]) -> Iterator[Any] | None:
+    """Under torchrun, the images are dealt in turn. The first rank gets all the answers, in order."""
+    from tailwise.common import ranks
+
+    rounds = ranks.in_step(answer(islice(items, ranks.rank(), None, ranks.count())))
+    if ranks.writes():
+        return chain.from_iterable(rounds)
+    deque(rounds, 0)
+    return None
 
 
 def find(
@@ -73,7 +97,7 @@ def find(
 ) -> None:
     """Rank unlabelled images, as CSV, to find those worth labelling."""
     spreadsheet.check(out, images, overwrite=overwrite)
-    matches = tailwise.load(model, device=device).find(
+    matches = load_model(model, device=device).find(
         images,
         label=label,
         like=like,
@@ -97,7 +121,7 @@ def evaluate(
     **given: Any,
 ) -> None:
     """Score a model on labelled images. If DATA has splits, the test split is scored."""
-    scores = tailwise.load(model, device=device, precision=precision).evaluate(
+    scores = load_model(model, device=device, precision=precision).evaluate(
         data, prior=prior, keep_copies=keep_copies, **given
     )
     if as_json:
@@ -109,13 +133,28 @@ def evaluate(
 def export(
     model: ModelFolder,
     out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
+    precision: Annotated[str, Option(help="float32, or int8 for a quarter of the size.")] = "float32",
     prior: Prior = None,
     always_answer: AlwaysAnswer = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a model as ONNX. The file has the class names and the preprocessing, but not the memory."""
-    tailwise.load(model, device="cpu").export(out, prior=prior, always_answer=always_answer, overwrite=overwrite)
+    load_model(model, device="cpu").export(
+        out, precision=precision, prior=prior, always_answer=always_answer, overwrite=overwrite
+    )
     log.info(f"The exported model is in {out}.")
+
+
+def share(
+    model: ModelFolder,
+    out: Annotated[Path | None, Option(metavar="DIR", help="The folder to write to.")] = None,
+    repo: Annotated[str | None, Option(metavar="NAME", help="A repository on the Hugging Face hub.")] = None,
+    public: Annotated[bool, Option("--public", help="Let anyone see the repository.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the model that is there.")] = False,
+) -> None:
+    """Make a copy with a model card, and with nothing of any one training image."""
+    place = load_model(model, device="cpu").share(out, repo=repo, public=public, overwrite=overwrite)
+    log.info(f"The shared copy is in {place}. Its README.md is the model card.")
 
 
 def report(

@@ -2,9 +2,10 @@
 
 import atexit
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -105,6 +106,13 @@ def gathered(value: Value) -> list[Value]:
     if count() > 1:
         dist.all_gather_object(values, value)
     return values
+
+
+def in_step(values: Iterable[Value]) -> Iterator[list[Value]]:
+    """The next of every rank's `values`, again and again, until all have run out."""
+    values = iter(values)
+    while found := [value for own in gathered(list(islice(values, 1))) for value in own]:
+        yield found
 
 
 def share(rows: np.ndarray, least: int = 1) -> np.ndarray:

@@ -12,7 +12,7 @@ from tailwise.data import embedding, fingerprints
 from tailwise.data.readers import unlabelled
 from tailwise.settings import Reading
 
-KINDS = ("features", "trials", "decoded", "digests", "ranges", "preprocessing", "kernels")
+KINDS = ("features", "trials", "graphs", "decoded", "digests", "ranges", "preprocessing", "kernels")
 
 
 def _files(kind: str) -> list[Path]:

@@ -6,10 +6,10 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import islice
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -71,9 +71,15 @@ def blocks(items: Iterable[Item], framing: Framing, *, identify: bool = False) -
 
     items, count = iter(items), min(256, max(8, _BLOCK_PIXELS // framing.image_size**2))
     with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
-        while block := list(islice(items, count)):
-            pixels, errors, marks = zip(*pool.map(attempt, block), strict=True)
-            yield Block([item.name for item in block], np.stack(pixels), list(errors), np.stack(marks))
+
+        def begin() -> list[tuple[str, Future[Any]]]:
+            return [(item.name, pool.submit(attempt, item)) for item in islice(items, count)]
+
+        following = begin()
+        while block := following:
+            pixels, errors, marks = zip(*(future.result() for _, future in block), strict=True)
+            following = begin()  # while the caller works on this block
+            yield Block([name for name, _ in block], np.stack(pixels), list(errors), np.stack(marks))
 
 
 def decode(listing: Listing, framing: Framing, *, strict: bool = False) -> Loaded:

@@ -1,14 +1,14 @@
 """Turning a listing into a fixed encoder's embeddings, through a cache that is keyed by image content."""
 
 import sqlite3
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from tailwise.common import files, progress
+from tailwise.common import files, progress, ranks
 from tailwise.common.errors import TailwiseError
 from tailwise.data import fingerprints
 from tailwise.data.decode import CACHE_VERSION, Loaded, blocks, readable
@@ -65,22 +65,35 @@ def _fill(
     cache: sqlite3.Connection, listing: Listing, keys: list[bytes | None], framing: Framing, embed: Embed
 ) -> dict[int, str]:
     """Add the embeddings that the cache lacks, and return a message for each position that is unreadable."""
-    missing = [position for position, key in enumerate(keys) if _look_up(cache, key) is None]
-    failures, positions = {}, iter(missing)
+    lacking = [position for position, key in enumerate(keys) if _look_up(cache, key) is None]
+    missing, failures = sorted(set().union(*ranks.gathered(lacking))), dict[int, str]()  # each machine has its cache
     if count := sum(keys[position] is not None for position in missing):
         progress.log.info(f"Extracting the features of {count:,} images. They are cached for later runs.")
+    own = missing[ranks.rank() :: ranks.count()]
     with progress.bar("Extracting features", len(missing)) as advance:
-        for block in blocks(listing.source.fetch(listing.rows[missing]), framing, identify=True):
-            good = {}
-            for row, (name, error, position) in enumerate(zip(block.names, block.errors, positions, strict=False)):
-                if error is None and keys[position] is not None:
-                    good[row] = keys[position]
-                else:
-                    failures[position] = f"{name}: {error or 'damaged'}"
-            if good:
-                rows = zip(good.values(), block.fingerprints[list(good)], embed(block.pixels[list(good)]), strict=True)
-                with cache:
-                    values = ((key, mark.tobytes(), vector.tobytes()) for key, mark, vector in rows)
-                    cache.executemany("REPLACE INTO features VALUES (?, ?, ?)", values)
-            advance(len(block.names))
-    return failures
+        for parts in ranks.in_step(_extracted(listing, own, keys, framing, embed)):
+            for rows, failed in parts:
+                if ranks.local_rank() == 0 or ranks.count() == 1:
+                    with cache:
+                        cache.executemany("REPLACE INTO features VALUES (?, ?, ?)", rows)
+                failures |= failed
+                advance(len(rows) + len(failed))
+    ranks.wait()
+    return dict(sorted(failures.items()))
+
+
+def _extracted(
+    listing: Listing, positions: list[int], keys: list[bytes | None], framing: Framing, embed: Embed
+) -> Iterator[tuple[list[tuple[bytes | None, bytes, bytes]], dict[int, str]]]:
+    """For each block, the cache's new rows and the failures."""
+    waiting = iter(positions)
+    for block in blocks(listing.source.fetch(listing.rows[positions]), framing, identify=True):
+        good, failures = {}, {}
+        for row, (name, error, position) in enumerate(zip(block.names, block.errors, waiting, strict=False)):
+            if error is None and keys[position] is not None:
+                good[row] = keys[position]
+            else:
+                failures[position] = f"{name}: {error or 'damaged'}"
+        vectors = embed(block.pixels[list(good)]) if good else ()
+        rows = zip(good.values(), block.fingerprints[list(good)], vectors, strict=True)
+        yield [(key, mark.tobytes(), vector.tobytes()) for key, mark, vector in rows], failures

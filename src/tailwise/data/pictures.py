@@ -3,13 +3,12 @@
 import io
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pillow_heif
 from PIL import Image, UnidentifiedImageError
 
 from tailwise.common.errors import TailwiseError
@@ -24,7 +23,10 @@ EXTENSIONS = (
 )
 _MAY_BE_DEEP = ("PNG", "TIFF", "PPM")
 
-pillow_heif.register_heif_opener()
+with suppress(ImportError):  # an install for serving may do without HEIC
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
 # Pillow warns from half of the size that it refuses, which is just above our own limit.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", module=r"PIL\.TiffImagePlugin")  # of odd tags, without the file's name

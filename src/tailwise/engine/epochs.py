@@ -49,10 +49,14 @@ class Epochs:
         for module in (*self.stage.in_eval_mode, *self.stage.constant):
             module.eval()
         self.step.objective.start_epoch(epoch)
-        self.step.optimiser.set_rate(learning_rate(self.stage.settings, epoch))
         self.step.loss_sum.zero_()
         order = dealt(self.stage.sampler(self.stage.data, epoch, rng), self.stage.settings.batch_size)
+        done = 0
         for batch in batches(self.stage, self.feed, order, self.curriculum, epoch, rng):
+            if not done or self.stage.settings.schedule == "one-cycle":
+                middle = (done + len(batch.labels) / 2) / len(order)
+                self.step.optimiser.set_rate(learning_rate(self.stage.settings, epoch, middle))
+            done += len(batch.labels)
             self._take_step(batch)
             advance(len(batch.labels) / len(order))
         self.step.agree()

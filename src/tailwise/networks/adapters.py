@@ -64,7 +64,11 @@ def attach(backbone: nn.Module, width: int, last: int | None) -> nn.ModuleList:
 
 
 class Centred(nn.Module):
-    """A body's features, less a fixed centre and at a fixed length. Rows of length 1 then make a cosine head."""
+    """A body's features, less their centre and at a fixed length. Rows of length 1 then make a cosine head.
+
+    The centre follows the batches. A fixed one lets the adapters move all features far to one side, where they would
+    point the same way and learn no more.
+    """
 
     LENGTH = 16.0
     centre: Tensor
@@ -75,4 +79,10 @@ class Centred(nn.Module):
         self.register_buffer("centre", centre)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.LENGTH * F.normalize(self.body(pixels) - self.centre)
+        features, centre = self.body(pixels), self.centre
+        if self.training:
+            centre = centre.clone().lerp(
+                features.mean(0), len(features) / (len(features) + 4)
+            )  # a tiny batch says little
+            self.centre.lerp_(centre.detach(), 0.2)
+        return self.LENGTH * F.normalize(features - centre)

@@ -44,6 +44,17 @@ class Body(nn.Module):
         return self.backbone.maps(self.normalised(pixels))
 
 
+class FromPixels(nn.Module):
+    """A body that takes (N, H, W, 3) 8-bit pixels."""
+
+    def __init__(self, body: Body) -> None:
+        super().__init__()
+        self.body = body
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.body(pixels.permute(0, 3, 1, 2).float())
+
+
 def _own_backbone(architecture: Architecture) -> Any:
     if architecture.variant == "experts":
         return ExpertResNet32()

@@ -2,17 +2,25 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+import numpy as np
 import safetensors.torch
 import torch
 
+from tailwise.common import files
 from tailwise.networks import adapters
 from tailwise.networks.backbones.hub import Source
 from tailwise.networks.backbones.pretrained import Pretrained
-from tailwise.networks.body import Body
+from tailwise.networks.body import Body, FromPixels
 from tailwise.settings import Architecture, Framing
+
+if TYPE_CHECKING:
+    import onnx
 
 
 @dataclass(frozen=True)
@@ -23,6 +31,7 @@ class Encoder:
     source: Source
     precision: str = "float32"
     adapters: bytes | None = field(default=None, repr=False)  # their weights, once they are trained
+    layers_in_float: tuple[int, ...] = ()  # which 8 bits would harm
 
     @cached_property
     def body(self) -> Body:
@@ -46,6 +55,25 @@ class Encoder:
         )
         return body
 
+    def traced(self) -> "onnx.ModelProto":
+        from tailwise.networks.graphs import tracing
+
+        return tracing.traced(FromPixels(self.body), self.architecture.image_size, ["embeddings"])
+
+    @property
+    def graph_file(self) -> Path:
+        return files.cache_folder() / "graphs" / f"{self.identity}.onnx"
+
+    @cached_property
+    def in_8_bits(self) -> Callable[[np.ndarray], list[np.ndarray]]:
+        """From pixels, on the CPU."""
+        from tailwise.networks.graphs import quantising
+        from tailwise.serving.runner import Runner
+
+        if not self.graph_file.exists():
+            files.write(self.graph_file, quantising.quantised(self.traced(), self.layers_in_float))
+        return Runner(self.graph_file)
+
     @property
     def is_adaptable(self) -> bool:
         return bool(adapters.sites(self.body.backbone))
@@ -55,4 +83,5 @@ class Encoder:
         """A digest of all that the embeddings depend on."""
         preprocessing = self.architecture.model_dump(include={*Framing.model_fields, "mean", "std", "bgr"})
         about = json.dumps([self.source.config, self.source.checksum, preprocessing], sort_keys=True)
+        about += " ".join(map(str, self.layers_in_float))
         return f"{hashlib.sha256(about.encode() + (self.adapters or b'')).hexdigest()[:32]}-{self.precision}"

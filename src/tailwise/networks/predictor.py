@@ -104,11 +104,3 @@ class Predictor(nn.Module):
         with in_float32():
             distances = torch.zeros_like(logits[:, 0]) if self.novelty is None else self.novelty(examples)
             return Response(features, self.network.rule(features, logits), distances)
-
-
-def word_for_unknown(classes: Sequence[str]) -> str:
-    """The label of an image that gets no class. It differs from every class's name."""
-    word, taken = "unknown", {name.casefold() for name in classes}
-    while word in taken:
-        word = f"({word})"
-    return word

@@ -123,7 +123,7 @@ class Runtime(Options):
     """Where and how the work is done. These may change when a run is resumed."""
 
     device: str = "auto"
-    precision: Literal["auto", "float32", "bf16"] = "auto"
+    precision: Literal["auto", "float32", "bf16", "int8"] = "auto"
     kernels: bool = True  # whether ResNet-32 may train on our own CPU kernels
     compile: bool = False
     cuda_graphs: bool = False
@@ -159,7 +159,7 @@ class Schedule(Options):
     nesterov: bool = False
     weight_decay: float = Field(2e-4, ge=0)
     warmup_epochs: int = Field(5, ge=0)
-    schedule: Literal["steps", "cosine"] = "steps"
+    schedule: Literal["steps", "cosine", "one-cycle"] = "steps"
     milestones: tuple[Fraction, ...] = (0.8, 0.9)
     rate_drop: Fraction = 0.01
     evaluate_every: int = Field(1, ge=0)

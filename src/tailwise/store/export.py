@@ -1,28 +1,40 @@
 """Writing a model as one ONNX file: the network, its class names and its preprocessing, but not its memory."""
 
-import contextlib
+import base64
 import json
-import logging
-import sys
-import warnings
-from importlib.util import find_spec
+from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+import onnx
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from tailwise.common import files
-from tailwise.common.errors import TailwiseError
-from tailwise.networks.predictor import Decision, Predictor, word_for_unknown
+from tailwise.common.errors import TailwiseError, choose
+from tailwise.common.progress import log
+from tailwise.data.examples import ImageSet
+from tailwise.data.pictures import to_pixels
+from tailwise.engine.hardware import Hardware
+from tailwise.engine.inference import in_batches
+from tailwise.networks.graphs import quantising, tracing
+from tailwise.networks.predictor import Decision, Predictor
+from tailwise.serving.answering import word_for_unknown
+from tailwise.serving.exported import FORMAT, HIDDEN, Export
 from tailwise.settings import Framing
 from tailwise.store.trained import Trained
 
 MAX_BYTES = 2_100_000_000  # protobuf's limit of 2 GiB, less room for the graph
+# The share of an image's probability that may move to other classes, as a mean over the images of the check. Those are
+# mostly mistakes and nonsense, which move far more easily than ordinary images.
+TOLERATED = {"float32": 0.001, "int8": 0.05}
+_CHECKED, _MADE_UP = 24, 4
 _RANGE = {"pixel_range", "unit_floats"}
 
 
 class _Exported(nn.Module):
-    """For an image that is turned away, a last, extra column has the best guess's confidence, and the rest are 0."""
+    """For an image that is turned away, a last, extra column has the best guess's confidence, and the rest vanish."""
 
     def __init__(self, predictor: Predictor, decision: Decision) -> None:
         super().__init__()
@@ -33,42 +45,69 @@ class _Exported(nn.Module):
         _, logits, distances = self.predictor(pixels)
         probabilities, chosen, is_far = self.decision(logits, distances)
         if self.decision.limit is not None:
-            far = is_far[:, None].float()
-            probabilities = torch.cat([probabilities * (1 - far), probabilities.gather(1, chosen[:, None]) * far], 1)
+            far = is_far[:, None]
+            shown = torch.where(far, HIDDEN * probabilities, probabilities)
+            probabilities = torch.cat([shown, probabilities.gather(1, chosen[:, None]) * far.float()], 1)
             chosen = chosen.masked_fill(is_far, logits.shape[1])
         return (probabilities, chosen) if self.has_points else (probabilities,)
 
 
-def write(trained: Trained, decision: Decision, out: Path, *, overwrite: bool) -> None:
+def write(trained: Trained, decision: Decision, out: Path, precision: str, *, overwrite: bool) -> None:
+    precision = choose("precision", precision, TOLERATED)
     files.check_free(out, overwrite=overwrite)
-    if not find_spec("onnxscript"):
-        raise TailwiseError("Exporting needs the packages onnx and onnxscript: install tailwise's extra 'onnx'.")
+    files.check_writable(next(above for above in out.absolute().parents if above.exists()))
     framing = trained.network.architecture.part(Framing)
-    predictor = _Exported(trained.predictor(), decision).cpu().eval()
-    columns = [*trained.classes, *[word_for_unknown(trained.classes)] * (decision.limit is not None)]
-    if (size := sum(value.nbytes for value in predictor.state_dict().values())) > MAX_BYTES:
+    module = _Exported(trained.predictor(), decision).cpu().eval()
+    if (size := sum(value.nbytes for value in module.state_dict().values())) > MAX_BYTES:
         raise TailwiseError(
             f"The model's weights take {size / 1e9:.1f} GB, and one ONNX file holds at most {MAX_BYTES / 1e9:.1f}. "
             "Train on a smaller backbone."
         )
-    example = torch.zeros(2, framing.image_size, framing.image_size, 3, dtype=torch.uint8)
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with files.atomic(out) as file, warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(sys.stderr):
-        program = torch.onnx.export(
-            predictor,
-            (example,),
-            input_names=["pixels"],
-            output_names=["probabilities", "label"][: 1 + predictor.has_points],
-            dynamic_shapes=({0: "batch"},),
-            dynamo=True,
-            verbose=False,
-        )
-        assert program is not None
-        for node in program.model.graph.all_nodes():
-            node.metadata_props.clear()  # stack traces, with this machine's paths
-        program.model.metadata_props.update(
-            classes=json.dumps(columns),
-            preprocessing=framing.model_dump_json(exclude=_RANGE),
-            depth=framing.model_dump_json(include=_RANGE),
-        )
-        file.write(program.model_proto.SerializeToString())
+    graph = tracing.traced(module, framing.image_size, ["probabilities", "label"][: 1 + module.has_points])
+    has_unknown = decision.limit is not None
+    about = {
+        "format": str(FORMAT),
+        "classes": json.dumps([*trained.classes, *[word_for_unknown(trained.classes)] * has_unknown]),
+        "has_unknown": json.dumps(has_unknown),
+        "preprocessing": framing.model_dump_json(exclude=_RANGE),
+        "depth": framing.model_dump_json(include=_RANGE),
+    }
+    onnx.helper.set_model_props(graph, about)
+
+    pixels = _images_to_check(trained, framing)
+    responses = list(in_batches(module.predictor, [torch.from_numpy(pixels)], Hardware(torch.device("cpu"))))
+    _, logits, distances = map(torch.cat, zip(*responses, strict=True))
+    probabilities, _, is_far = (part.numpy() for part in decision(logits, distances))
+    is_clear = np.abs(distances.numpy() / (decision.limit or np.inf) - 1) > 2 * TOLERATED[precision]
+    for content in _candidates(graph, pixels, precision):
+        exported, _, exported_is_far = Export(content).decide(pixels)
+        moved = np.where(is_clear & (is_far != exported_is_far), 1, np.abs(exported - probabilities).sum(1) / 2).mean()
+        if moved <= TOLERATED[precision]:
+            log.info(f"On {len(pixels)} images, the export's probabilities differ from the model's by {moved:.2%}.")
+            files.write(out, content)
+            return
+    advice = "Export it with --precision float32." if precision == "int8" else "Predict from the model's folder."
+    raise TailwiseError(
+        f"The export disagrees with the model, by {moved:.1%} of the probability on {len(pixels)} images, so it is not "
+        f"written. {advice}"
+    )
+
+
+def _candidates(graph: onnx.ModelProto, pixels: np.ndarray, precision: str) -> Iterator[bytes]:
+    if precision == "float32":
+        yield graph.SerializeToString()
+    else:
+        yield from (quantising.quantised(graph, in_float) for in_float in quantising.attempts(graph, pixels))
+
+
+def _images_to_check(trained: Trained, framing: Framing) -> np.ndarray:
+    """The user's own, as far as the model has any: exemplars, or the report's thumbnails. And some blurs of colour."""
+    memory, records = trained.catalogue.memory, trained.records
+    own: list[np.ndarray] = []
+    if isinstance(memory, ImageSet):
+        own += list(memory.values(slice(None, None, 1 + len(memory) // _CHECKED)))
+    thumbnails = [row["thumbnail"] for row in records.mistakes + records.doubts if row.get("thumbnail")]
+    whole = framing.model_copy(update={"no_crop": True})
+    own += [to_pixels(base64.b64decode(text), whole) for text in thumbnails[: max(0, _CHECKED - len(own))]]
+    blurs = np.random.default_rng(0).integers(0, 256, (_MADE_UP if own else _CHECKED, 5, 5, 3), dtype=np.uint8)
+    return np.stack(own + [to_pixels(Image.fromarray(blur), whole) for blur in blurs])

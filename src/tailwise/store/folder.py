@@ -64,11 +64,10 @@ def write(trained: Trained, folder: Path) -> None:
     if trained.novelty:
         state |= trained.novelty.state_dict(prefix=_NOVELTY)
     catalogue = trained.catalogue
-    contents = {
-        "weights": safetensors.torch.save(on_host(state)),
-        "memory": safetensors.numpy.save({"images": catalogue.store.values()}),
-        "catalogue": catalogues.save(catalogue.entries),
-    }
+    contents = {"weights": safetensors.torch.save(on_host(state))}
+    if not trained.is_shared:
+        contents["memory"] = safetensors.numpy.save({"images": catalogue.store.values()})
+        contents["catalogue"] = catalogues.save(catalogue.entries)
     if trained.encoder and trained.encoder.adapters:
         contents["adapters"] = trained.encoder.adapters
     names: dict[str, Any] = {kind: f"{kind}-{digest(content)}.safetensors" for kind, content in contents.items()}
@@ -85,17 +84,20 @@ def write(trained: Trained, folder: Path) -> None:
         format=FORMAT,
         versions=versions(),
         architecture=trained.network.architecture,
-        encoder_precision="bf16" if trained.encoder and trained.encoder.precision == "bf16" else "float32",
+        encoder_precision=trained.encoder.precision if trained.encoder else "float32",
+        layers_in_float=trained.encoder.layers_in_float if trained.encoder else (),
+        backbone_licence=trained.licence,
         phases=trained.phases,
         rule=trained.network.rule.name,
         calibration=trained.calibration,
         backbone_config=source.config if source else None,
         run=Run(**trained.run),
         classes=[Class(name=name, count=count, level=level, phase=phase) for name, count, level, phase in classes],
-        **names,
+        **{"memory": None, "catalogue": None} | names,
     )
     # All are on the disk before any takes effect, the manifest first. Old scores never stand beside a new model.
-    texts = trained.records.files() | {MANIFEST: as_json(manifest.model_dump())}
+    records = trained.records.files() if trained.records.metrics or not trained.is_shared else {}
+    texts = records | {MANIFEST: as_json(manifest.model_dump())}
     with ExitStack() as stack:
         for name, content in texts.items():
             stack.enter_context(files.atomic(folder / name, content))
@@ -170,7 +172,7 @@ def _read(folder: Path) -> Trained:
         raise ValueError(f"{MANIFEST} and its adapters do not agree")
     encoder = None
     if source and architecture.frozen:
-        encoder = Encoder(architecture, source, manifest.encoder_precision, adapters)
+        encoder = Encoder(architecture, source, manifest.encoder_precision, adapters, manifest.layers_in_float)
     state = safetensors.torch.load(_verified(folder / manifest.weights))
     novelty = {name.removeprefix(_NOVELTY): state.pop(name) for name in list(state) if name.startswith(_NOVELTY)}
     return Trained(
@@ -185,11 +187,15 @@ def _read(folder: Path) -> Trained:
         run=manifest.run.model_dump(),
         records=Records.salvage(folder),
         folder=folder.resolve(),
+        licence=manifest.backbone_licence,
+        is_shared=manifest.memory is None,
     )
 
 
 def _catalogue(folder: Path, manifest: Manifest, encoder: Encoder | None) -> Catalogue:
-    memory, classes = safetensors.numpy.load(_verified(folder / manifest.memory)), [c.name for c in manifest.classes]
+    classes, memory = [c.name for c in manifest.classes], {"images": np.zeros((0, 1)), "labels": np.arange(0)}
+    if manifest.memory:
+        memory = safetensors.numpy.load(_verified(folder / manifest.memory))
     if manifest.catalogue:
         entries = catalogues.load(_verified(folder / manifest.catalogue))
     else:

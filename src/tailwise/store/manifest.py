@@ -3,7 +3,7 @@
 from importlib.metadata import version
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, StringConstraints
+from pydantic import BaseModel, Field, NonNegativeInt, StringConstraints
 
 from tailwise._version import __version__
 from tailwise.networks.predictor import Calibration
@@ -32,16 +32,18 @@ class Manifest(BaseModel):
     format: int
     versions: dict[str, str]
     architecture: Architecture
-    encoder_precision: Literal["float32", "bf16"] = "float32"
+    encoder_precision: Literal["float32", "bf16", "int8"] = "float32"
+    layers_in_float: tuple[NonNegativeInt, ...] = ()
     phases: int = Field(ge=1)
     rule: str
     calibration: Calibration
     weights: _TensorFile
-    memory: _TensorFile
-    catalogue: _TensorFile | None  # None only as format 1 is read
+    memory: _TensorFile | None  # None in a shared copy
+    catalogue: _TensorFile | None  # None there, and as format 1 is read
     backbone: _TensorFile | None = None
     adapters: _TensorFile | None = None
     backbone_config: dict[str, Any] | None = None
+    backbone_licence: str | None = None
     run: Run
     classes: list[Class] = Field(min_length=2)
 

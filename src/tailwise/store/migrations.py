@@ -17,6 +17,10 @@ def _architecture(stored: dict[str, Any]) -> dict[str, Any]:
     return {"pixel_range": "full", "variant": _VARIANTS.get(stored.get("head", ""), "plain")} | stored
 
 
+def _defaults() -> dict[str, Any]:
+    return Settings().model_dump(mode="json")
+
+
 def run(stored: dict[str, Any]) -> dict[str, Any]:
     """A model's or a checkpoint's record of its run, with every setting."""
     settings = stored["settings"]
@@ -25,12 +29,12 @@ def run(stored: dict[str, Any]) -> dict[str, Any]:
         settings = _architecture(settings) | {"keep_copies": True}
         if is_head:  # its embeddings lay in another order, so their digest says nothing now
             stored = stored | {"data": None}
-    return stored | {"settings": Settings().model_dump(mode="json") | settings}
+    return stored | {"settings": _defaults() | settings}
 
 
 def manifest(stored: dict[str, Any]) -> dict[str, Any]:
     if stored["format"] > 1:
-        return stored
+        return stored | {"run": stored["run"] | {"settings": _defaults() | stored["run"]["settings"]}}
     return stored | {
         "architecture": _architecture(stored["architecture"]),
         "run": run(stored["run"]),

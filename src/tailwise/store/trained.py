@@ -26,6 +26,8 @@ class Trained:
     run: dict[str, Any]  # the latest phase's "settings", and digests of its "data" and "parent" model
     records: Records
     folder: Path | None = None  # where it, or the model that it came from, is saved
+    licence: str | None = None  # the backbone's
+    is_shared: bool = False  # whether this is a copy whose catalogue has only the counts
 
     @property
     def classes(self) -> tuple[str, ...]:

@@ -25,7 +25,7 @@ from tailwise.networks.adapters import Centred
 from tailwise.networks.classifier import Classifier
 from tailwise.settings import Architecture, Settings
 from tailwise.store.destination import Destination
-from tailwise.training import cataloguing, encoding, fitting, lesson
+from tailwise.training import cataloguing, encoding, fitting, lesson, speeding
 from tailwise.training.encoding import Arrival
 from tailwise.training.plan import Plan
 
@@ -41,8 +41,7 @@ class Adapted:
     levels: Mapping[str, int]
 
     def encode(self, listings: Mapping[str, Listing]) -> Arrival:
-        with ranks.in_turn():
-            arrival = encoding.encode(listings, self.plan)
+        arrival = encoding.encode(listings, self.plan)
         is_learnt = np.isin(arrival.training.entries["pixels"], self.learnt)
         return replace(arrival, training=arrival.training.marked(is_learnt, adapted=True))
 
@@ -62,7 +61,8 @@ def adapt(plan: Plan, frozen: Arrival, destination: Destination) -> Adapted:
     shown = catalogue.select(rows[samplers.by_roots(catalogue.examples(held), _ON_CURVE, rng)])
     adapters, levels = train(plan, taught, shown, frozen.originals[0], checkpoint)
     log.info("The adapters are fixed now, and become part of the encoder.")
-    plan = replace(plan, encoder=replace(plan.encoder, adapters=adapters))
+    encoder = replace(plan.encoder, adapters=adapters, precision=plan.hardware.precision, layers_in_float=())
+    plan = speeding.chosen(replace(plan, encoder=encoder), frozen.originals[0].listing)
     return Adapted(plan, checkpoint, taught.entries["pixels"], dict(zip(taught.classes, levels.tolist(), strict=True)))
 
 

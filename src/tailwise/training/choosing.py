@@ -16,7 +16,7 @@ from tailwise.common.progress import log
 from tailwise.data.listing import Listing
 from tailwise.settings import Augmenting, Runtime, Schedule, Settings, recipes
 from tailwise.store.destination import Destination
-from tailwise.training import adapting, encoding, heads, resolving, trial
+from tailwise.training import adapting, encoding, heads, preparing, resolving, speeding, symmetries, trial
 from tailwise.training.plan import Plan, portable
 from tailwise.training.trial import Outcome, Trial
 
@@ -76,18 +76,14 @@ def resolve(recipe: resolving.Recipe, given: Mapping[str, Any]) -> Plan | Reques
 def recipe(request: Request, listings: Mapping[str, Listing], destination: Destination) -> Plan:
     """The plan to go on with. Its backbone is fetched, and its range of pixel values measured."""
     training = listings["train"]
-    with ranks.in_turn():
-        begun = destination.begun_run()
-        plan = _as_begun(request, begun) if begun else request.plan("frozen")
-        plan = plan.with_backbone(begun and begun["settings"]).with_range(training)
-        encoding.check(listings, plan)
-    if begun:
-        return plan
-    plan, reason, scores = _best(request, plan, training)
+    if begun := destination.begun_run():
+        return preparing.ready(_as_begun(request, begun), listings, begun["settings"])
+    plan, reason, scores = _best(request, preparing.fetched(request.plan("frozen"), listings), training)
+    plan = speeding.chosen(plan, training)
     assert plan.choice is not None
     plan = replace(plan, choice=plan.choice | {"reasons": [f"Chose {_name(plan)}. {reason}"], "trial": scores})
     log.info(f"Chose {_name(plan)}. {reason}")
-    if not progress.is_silent():
+    if ranks.writes():
         log.info(f"The rest takes about {progress.duration(_seconds(plan, listings))}, less what the cache holds.")
     return plan
 
@@ -95,7 +91,8 @@ def recipe(request: Request, listings: Mapping[str, Listing], destination: Desti
 def _as_begun(request: Request, run: Mapping[str, Any]) -> Plan:
     """A run that is resumed keeps its choices, even where this machine's rounding would tip them the other way."""
     begun = run["settings"]
-    plan = request.plan("adapt" if begun["adapter_width"] else "frozen")
+    turns = {"quarter_turns": True} if begun["quarter_turns"] else {}
+    plan = request.plan("adapt" if begun["adapter_width"] else "frozen", **turns)
     head = begun["head_settings"] if begun["adapter_width"] else begun
     if plan.head_is_open and head and begun["frozen"]:
         plan = resolving.with_head(plan, {name: head[name] for name in heads.CHOSEN if name in head})
@@ -129,12 +126,19 @@ def _best(request: Request, frozen: Plan, training: Listing) -> tuple[Plan, str,
 
     small, adapt = snug("frozen", frozen), snug("adapt", ready("adapt"))
     log.info(f"Trying what suits these images, on {len(sample):,} of them.")
-    if (test := Trial.of(small, sample)) is None:
+
+    def fast(plan: Plan) -> Plan:
+        return speeding.chosen(plan, training)
+
+    if (test := Trial.of(fast(small), sample)) is None:
         return frozen, "Too few images can be held out for a trial of adapting.", {}
-    outcomes = [(small, test.frozen(small))]
+    outcomes = [(small, test.frozen(fast(small)))]
     if small is not frozen and outcomes[0][1].score < _NOTHING_TO_GAIN:
-        outcomes.append((frozen, test.frozen(frozen)))
+        outcomes.append((frozen, test.frozen(fast(frozen))))
     if all(outcome.score < _NOTHING_TO_GAIN for _, outcome in outcomes):
+        if "quarter_turns" not in request.wishes() and symmetries.lie_at_any_angle(adapt, training):
+            log.info("The images lie at any angle, so the adapters also learn from them turned.")
+            adapt = ready("adapt", image_size=adapt.settings.image_size, quarter_turns=True)
         outcomes.append((adapt, test.adapted(adapt)))
     best, leading = outcomes[0]
     for plan, outcome in outcomes[1:]:  # each takes longer than the first, and must earn that

@@ -78,6 +78,7 @@ def conclude(
         run=run,
         records=Records(),
         folder=parent.folder if parent else None,
+        licence=parent.licence if parent else plan.licence,
     )
 
     # Record.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from tailwise.common import ranks
 from tailwise.common.errors import some
 from tailwise.common.progress import log
 from tailwise.common.transfer import send
@@ -37,12 +38,16 @@ class Arrival:
 
 
 def load(listing: Listing, framing: Framing, encoder: Encoder | None, hardware: Hardware, *, strict: bool) -> Loaded:
+    """All ranks call this together."""
     if encoder is None:
-        return decode(listing, framing, strict=strict)
-    return embed_listing(listing, framing, _embedder(encoder, hardware), encoder.identity, strict=strict)
+        with ranks.in_turn():
+            return decode(listing, framing, strict=strict)
+    return embed_listing(listing, framing, embedder(encoder, hardware), encoder.identity, strict=strict)
 
 
-def _embedder(encoder: Encoder, hardware: Hardware) -> Embed:
+def embedder(encoder: Encoder, hardware: Hardware) -> Embed:
+    if encoder.precision == "int8":
+        return lambda pixels: encoder.in_8_bits(pixels)[0]
     hardware = Hardware(hardware.device, encoder.precision)
 
     def embed(pixels: np.ndarray) -> np.ndarray:
@@ -94,7 +99,7 @@ def to_score(
 def seconds_per_image(plan: Plan) -> float:
     """Of the encoder's pass on this machine, to tell the user how long to wait."""
     assert plan.encoder is not None
-    embed, side = _embedder(plan.encoder, plan.hardware), plan.settings.image_size
+    embed, side = embedder(plan.encoder, plan.hardware), plan.settings.image_size
     pixels = np.zeros(
         (max(2, 2 ** (22 if plan.hardware.device.type == "cuda" else 17) // side**2), side, side, 3), np.uint8
     )

@@ -15,7 +15,18 @@ from tailwise.common.progress import log
 from tailwise.store import folder
 from tailwise.store.destination import Destination
 from tailwise.store.trained import Trained
-from tailwise.training import adapting, choosing, corrections, encoding, fitting, heads, lesson, reading
+from tailwise.training import (
+    adapting,
+    choosing,
+    corrections,
+    encoding,
+    fitting,
+    heads,
+    lesson,
+    preparing,
+    reading,
+    speeding,
+)
 from tailwise.training.adapting import Adapted
 from tailwise.training.choosing import Request
 from tailwise.training.concluding import conclude
@@ -28,13 +39,11 @@ from tailwise.training.plan import Plan
 def train(asked: Plan | Request, data: Any, test: Any, destination: Destination) -> Trained:
     with ranks.in_turn():
         listings = reading.read(data, test, asked.settings)
-        if isinstance(asked, Plan):
-            plan = asked.with_backbone(destination.begun()).with_range(listings["train"])
-            encoding.check(listings, plan)
     if isinstance(asked, Request):
         plan = choosing.recipe(asked, listings, destination)
-    with ranks.in_turn():
-        arrival = encoding.encode({"train": listings["train"]} if plan.adapters else listings, plan)
+    else:
+        plan = preparing.ready(asked, listings, destination.begun())
+    arrival = encoding.encode({"train": listings["train"]} if plan.adapters else listings, plan)
     if plan.adapters is None:
         return reported(learn(plan, arrival, None, destination), destination)
     adapted = adapting.adapt(plan, arrival, destination)
@@ -46,15 +55,15 @@ def extend(
     plan: Plan, data: Any, test: Any, parent: Trained, destination: Destination, *, needs_groups: bool
 ) -> Trained:
     plan = plan.resuming(destination.begun())
-    with ranks.in_turn():
-        arrival = corrections.read(data, test, plan.adopt(parent), plan)
-        if arrival is not None:  # corrections are all about images that the model knows
-            plan = replace(plan, settings=plan.settings.model_copy(update={"keep_copies": False}))
-        else:
+    arrival = corrections.read(data, test, plan.adopt(parent), plan)
+    if arrival is not None:  # corrections are all about images that the model knows
+        plan = replace(plan, settings=plan.settings.model_copy(update={"keep_copies": False}))
+    else:
+        with ranks.in_turn():
             listings = reading.read(data, test, plan.settings, parent.classes, needs_groups=needs_groups)
             plan = plan.with_range(listings["train"])
             encoding.check(listings, plan)
-            arrival = encoding.encode(listings, plan, parent.classes)
+        arrival = encoding.encode(listings, plan, parent.classes)
     return reported(learn(plan, arrival, plan.adopt(parent), destination), destination)
 
 
@@ -80,6 +89,7 @@ def learn(
         fit = unchanged(plan, task, parent)
     else:
         fit = fitting.fit(plan, task, checkpoint)
+    task = speeding.with_close_calls_settled(plan, task, fit.network)
     points = parent.calibration.operating_points if parent else {}
     recalls = {name: point.recall for name, point in points.items() if name in task.catalogue.classes}
     run = run if adapted else checkpoint.run

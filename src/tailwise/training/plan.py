@@ -44,6 +44,7 @@ class Plan:
     encoder: Encoder | None = None  # a frozen backbone
     backbone: Pretrained | None = None  # one that learns, before its first phase
     given: frozenset[str] = frozenset()  # the settings that the user named
+    licence: str | None = None  # the backbone's
     adapters: "Plan | None" = None  # how those learn, if they are to. The rest of this plan is then the head's
     choice: dict[str, Any] | None = None  # what the recipe `auto` has chosen so far, and why
     head_is_open: bool = False  # whether it has still to choose the head
@@ -104,11 +105,11 @@ class Plan:
                     f"Adapters go beside a transformer's MLPs, and {settings.backbone} has none. Leave out --backbone, "
                     "or use --recipe frozen or finetune."
                 )
-            return replace(self, settings=settings, encoder=encoder)
+            return replace(self, settings=settings, encoder=encoder, licence=source.licence)
         backbone = Pretrained(source, settings.image_size, settings.seed)
         if self.method.needs == "resnet" and not backbone.has_maps:
             raise TailwiseError(f"The method {self.method.name} needs the feature maps of resnet32 or a timm ResNet.")
-        return replace(self, settings=settings, backbone=backbone)
+        return replace(self, settings=settings, backbone=backbone, licence=source.licence)
 
     def as_dict(self) -> dict[str, Any]:
         own = self.settings.model_dump(mode="json") | self.method.model_dump(mode="json")

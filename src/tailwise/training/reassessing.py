@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tailwise.audit.review import Doubt, review
+from tailwise.common import ranks
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
 from tailwise.data import names
@@ -28,8 +29,9 @@ def answers_for(
 ) -> tuple[Answers, Loaded]:
     """By the same road as `predict`, with the embeddings from the cache."""
     listing, framing = for_scoring(data, options, trained.classes), trained.network.architecture
-    encoder = trained.encoder and replace(trained.encoder, precision=hardware.precision)
-    scored, loaded = encoding.to_score(listing, trained.classes, options, framing, encoder, hardware)
+    encoder = trained.encoder and replace(trained.encoder, precision=hardware.precision, layers_in_float=())
+    with ranks.apart():  # one rank may ask alone
+        scored, loaded = encoding.to_score(listing, trained.classes, options, framing, encoder, hardware)
     if not keep_copies:
         scored = cataloguing.unlearnt(scored, trained.catalogue, "given")
     return answer(Predictor(None, trained.network, trained.novelty), scored, hardware), loaded

@@ -183,6 +183,8 @@ def _check_frozen(settings: Settings, *, adapting: bool) -> None:
     if (for_adapters and not adapting) or (settings.adapter_blocks and not settings.adapter_width):
         raise TailwiseError("The settings adapter_blocks, epoch_share and head_settings are for --recipe adapt.")
     if not settings.frozen:
+        if settings.precision == "int8":
+            raise TailwiseError("Only a fixed encoder works in 8 bits. Leave out --precision, and give it to `export`.")
         if settings.adapter_width:
             raise TailwiseError("Adapters are for a frozen backbone. Use --recipe adapt.")
         return

@@ -16,7 +16,7 @@ from tailwise.metrics.streams import summarise
 from tailwise.store import folder
 from tailwise.store.destination import PHASES, Destination, claim
 from tailwise.store.records import METRICS, as_json
-from tailwise.training import adapting, encoding, lesson, phase, plan, reading, resolving
+from tailwise.training import adapting, encoding, lesson, phase, plan, preparing, reading, resolving
 from tailwise.training.encoding import Arrival
 
 
@@ -60,9 +60,8 @@ def _stream(resolved: plan.Plan, data: Any, test: Any, whole: Destination, proto
     with ranks.in_turn():
         listings = reading.read(data, test, resolved.settings)
         cuts.task_sizes(len(listings["train"].classes), protocol["tasks"], protocol["base"])
-        resolved = resolved.with_backbone(destination(1).begun()).with_range(listings["train"])
-        encoding.check(listings, resolved)
-        prepared = _with_hold_out(encoding.encode(listings, resolved), resolved)
+    resolved = preparing.ready(resolved, listings, destination(1).begun())
+    prepared = _with_hold_out(encoding.encode(listings, resolved), resolved)
     is_cross_validated = resolved.encoder and resolved.settings.validation and resolved.settings.refit
     split = main_split(prepared.scored) or ("validation" if is_cross_validated else None)
     if split is None:

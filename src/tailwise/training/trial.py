@@ -117,5 +117,4 @@ class Trial:
 
 
 def _load(plan: Plan, images: Listing) -> Loaded:
-    with ranks.in_turn():
-        return encoding.load(images, plan.settings, plan.encoder, plan.hardware, strict=False)
+    return encoding.load(images, plan.settings, plan.encoder, plan.hardware, strict=False)

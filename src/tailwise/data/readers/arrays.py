@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
@@ -60,8 +59,10 @@ def _yields_pairs(dataset: Any) -> bool:
 
 
 def _read_dataset(dataset: Any) -> Listing:
+    from torch.utils.data import Subset
+
     whole = dataset
-    while isinstance(whole, torch.utils.data.Subset):
+    while isinstance(whole, Subset):
         whole = whole.dataset
     names = None if getattr(whole, "target_transform", None) else getattr(whole, "classes", None)
     if names is not None and _has_true_targets(dataset):  # as torchvision's sets have; it saves a decoding
@@ -94,7 +95,7 @@ def _label(dataset: Any, row: int) -> Any:
 
 
 def _scalar(label: Any) -> Any:
-    if isinstance(label, torch.Tensor | np.ndarray | np.generic):
+    if isinstance(label, np.ndarray | np.generic) or hasattr(label, "requires_grad"):
         label = label.reshape(-1).tolist()
         label = label[0] if len(label) == 1 else label
     if not isinstance(label, str | int | float) or label != label:

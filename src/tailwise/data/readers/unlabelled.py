@@ -25,6 +25,9 @@ def items(images: Any, reading: Reading) -> Iterator[Item]:
         return
     is_alone = _is_one(images) or (isinstance(images, list) and len(images) == 1)
     for image in [images] if _is_one(images) else images:
+        if isinstance(image, Item):
+            yield image
+            continue
         if not isinstance(image, str | os.PathLike):
             image = image[0] if isinstance(image, tuple) else image  # a dataset's (image, label)
         if isinstance(image, str | os.PathLike):

@@ -4,6 +4,7 @@ import fnmatch
 import hashlib
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -30,6 +31,7 @@ class Source:
     config: dict[str, Any]  # config.json
     weights: bytes | None = field(repr=False)  # model.safetensors; None for random weights
     is_new: bool = False  # whether it is still to be checked; a saved model's opens as it was trained
+    licence: str | None = field(default=None, compare=False)
 
     @cached_property
     def checksum(self) -> str:
@@ -53,7 +55,9 @@ def fetch(name: str, *, pretrained: bool = True) -> tuple[Source, dict[str, Any]
         folder, elsewhere = _download(name)
     try:
         config = json.loads((folder / "config.json").read_bytes())
-        source = Source(config, _weights(folder, name, elsewhere) if pretrained else None)
+        source = Source(
+            config, _weights(folder, name, elsewhere) if pretrained else None, licence=_licence(folder, config)
+        )
         if source.is_timm:
             return replace(source, is_new=True), preprocessing.of_timm(config["pretrained_cfg"])
         source = replace(source, config=families.for_embedding(config, name))
@@ -62,6 +66,17 @@ def fetch(name: str, *, pretrained: bool = True) -> tuple[Source, dict[str, Any]
         raise TailwiseError(f"The backbone {name} has no {Path(error.filename).name}.") from error
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise TailwiseError(f"Cannot read the backbone {name}: {error!r}.") from error
+
+
+def _licence(folder: Path, config: dict[str, Any]) -> str | None:
+    """As its model card names it, or timm."""
+    from huggingface_hub.repocard import metadata_load
+
+    about: dict[str, Any] = config.get("pretrained_cfg", {})
+    with suppress(Exception):  # a missing or odd card must not stop the training
+        about = about | (metadata_load(folder / "README.md") or {})
+    licence = about.get("license_name") or about.get("license")
+    return str(licence) if licence else None
 
 
 def _timm_entry(name: str, pretrained: bool) -> tuple[dict[str, Any], str]:
@@ -85,6 +100,8 @@ def _download(repository: str) -> tuple[Path, list[str]]:
         disable_progress_bars()
     try:
         folder = Path(snapshot_download(repository, allow_patterns=["*config.json", "model*.safetensors"]))
+        with suppress(Exception):  # it has the licence; but a cache that lacks it must still serve without a network
+            snapshot_download(repository, revision=folder.name, allow_patterns=["README.md"])
         return folder, [] if any(folder.glob("model*.safetensors")) else list_repo_files(repository)
     except errors.GatedRepoError as error:
         raise TailwiseError(

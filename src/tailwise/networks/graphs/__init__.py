@@ -1,0 +1,1 @@
+"""Networks as ONNX graphs, in float32 or in 8 bits."""

@@ -1,0 +1,62 @@
+"""From a module that takes 8-bit pixels to an ONNX graph."""
+
+import contextlib
+import logging
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+
+import onnx
+import torch
+from torch import nn
+
+from tailwise.common.errors import TailwiseError
+from tailwise.networks import adapters
+from tailwise.networks.body import Body
+
+
+def traced(module: nn.Module, side: int, outputs: Sequence[str]) -> onnx.ModelProto:
+    """Its input is `pixels`, for any number of images."""
+    example = torch.zeros(2, side, side, 3, dtype=torch.uint8)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with (
+        _without_idle_tokens(module.cpu().eval(), side),
+        warnings.catch_warnings(action="ignore"),
+        contextlib.redirect_stdout(sys.stderr),
+    ):
+        try:
+            program = torch.onnx.export(
+                module,
+                (example,),
+                input_names=["pixels"],
+                output_names=list(outputs),
+                dynamic_shapes=({0: "batch"},),
+                dynamo=True,
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            reason = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
+            raise TailwiseError(f"PyTorch cannot turn this network into ONNX: {reason}.") from error
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    return program.model_proto
+
+
+@contextlib.contextmanager
+def _without_idle_tokens(module: nn.Module, side: int) -> Iterator[None]:
+    """Where only the class token is read, the last block's MLP skips the others. A trial shows whether that is so."""
+    body = next((part for part in module.modules() if isinstance(part, Body)), None)
+    if body is None or not (sites := adapters.sites(body)):
+        yield
+        return
+    noise = 255 * torch.rand(1, 3, side, side, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        whole, is_same = body(noise), False
+        hook = sites[-1][1].register_forward_pre_hook(lambda norm, inputs: (inputs[0][:, :1],))
+        with contextlib.suppress(RuntimeError):  # a block that lays its tokens out as a map
+            is_same = bool((body(noise) - whole).norm() <= 1e-5 * whole.norm())
+    with hook:
+        if not is_same:
+            hook.remove()
+        yield

@@ -1,0 +1,119 @@
+"""Encoding in 8 bits, where that saves much time and changes the user's own images' embeddings little.
+
+Those embeddings only stand in for the float encoder's while the head is fitted. Answers are always the float
+encoder's: 8-bit rounding magnifies the last-bit differences between machines until a close call may go either way.
+"""
+
+import hashlib
+import json
+from dataclasses import replace
+
+import numpy as np
+
+from tailwise.common import files, progress, ranks
+from tailwise.common.errors import TailwiseError
+from tailwise.common.progress import log
+from tailwise.data.decode import blocks
+from tailwise.data.listing import Listing
+from tailwise.evaluation.answers import Scored, answer
+from tailwise.networks.classifier import Classifier
+from tailwise.networks.encoder import Encoder
+from tailwise.networks.predictor import Predictor
+from tailwise.serving.runner import Runner
+from tailwise.training import encoding
+from tailwise.training.lesson import Lesson
+from tailwise.training.plan import Plan
+
+_WORTH_IT = 1e13  # multiply-adds in all; below this, making the 8-bit graph takes longer than it saves
+_CHECKED = 12  # images
+TOLERATED = 0.04  # the squared error of the embeddings, as a share of their variance between images
+_AT_A_TIME = 16
+
+
+def chosen(plan: Plan, training: Listing) -> Plan:
+    """`plan`, with its encoder in 8 bits where that is asked for or pays."""
+    encoder, is_asked = plan.encoder, plan.settings.precision == "int8"
+    if encoder is None or plan.settings.precision not in ("auto", "int8"):
+        return plan
+    work = len(training) * len(encoder.source.weights or b"") / 4 * (plan.settings.image_size / 16) ** 2
+    if not is_asked and (plan.hardware.device.type != "cpu" or work < _WORTH_IT):
+        return plan
+    with ranks.in_turn():
+        in_float = _layers_in_float(plan, encoder, training)
+    if (in_float := ranks.gathered(in_float)[0]) is not None:
+        return replace(plan, encoder=replace(encoder, precision="int8", layers_in_float=tuple(in_float)))
+    if is_asked:
+        raise TailwiseError("8 bits need a transformer whose embeddings they change little. Leave out --precision.")
+    return plan
+
+
+def _layers_in_float(plan: Plan, encoder: Encoder, training: Listing) -> list[int] | None:
+    """None if 8 bits do not suit. The verdict is cached, so that a second run need not even build the backbone."""
+    rows = training.rows[np.unique(np.linspace(0, len(training) - 1, _CHECKED).astype(int))]
+    decoded = blocks(training.source.fetch(rows), plan.settings)
+    pixels = np.concatenate([block.pixels[[error is None for error in block.errors]] for block in decoded])
+    key = hashlib.sha256(encoder.identity.encode() + pixels.tobytes()).hexdigest()[:32]
+    if not (path := files.cache_folder() / "graphs" / f"{key}.json").exists():
+        files.write(path, json.dumps(_checked(plan, encoder, pixels)).encode())
+    return json.loads(path.read_bytes())
+
+
+def _checked(plan: Plan, encoder: Encoder, pixels: np.ndarray) -> tuple[int, ...] | None:
+    from tailwise.networks.graphs import quantising
+
+    if len(pixels) < 2 or not encoder.is_adaptable:
+        return None
+    log.info("Checking whether the encoder can work in 8 bits.")
+    exact = encoding.embedder(encoder, plan.hardware)(pixels)
+    try:
+        graph = encoder.traced()
+    except TailwiseError:
+        return None
+    for in_float in quantising.attempts(graph, pixels):
+        if len(in_float) == len(quantising.products(graph)):
+            break
+        rough = replace(encoder, precision="int8", layers_in_float=in_float)
+        content = quantising.quantised(graph, in_float)
+        if np.square(Runner(content)(pixels)[0] - exact).sum() <= TOLERATED * np.square(exact - exact.mean(0)).sum():
+            files.write(rough.graph_file, content)
+            return in_float
+    log.info("It stays in float32, since 8 bits would change these images' embeddings too much.")
+    return None
+
+
+def with_close_calls_settled(plan: Plan, lesson: Lesson, network: Classifier) -> Lesson:
+    """So that the scores are those of `predict`'s labels."""
+    if plan.encoder is None or plan.encoder.precision != "int8":
+        return lesson
+    exact = replace(plan, encoder=replace(plan.encoder, precision="float32", layers_in_float=()))
+    return replace(
+        lesson, scored={split: _settled(exact, lesson, part, network) for split, part in lesson.scored.items()}
+    )
+
+
+def _settled(exact: Plan, lesson: Lesson, scored: Scored, network: Classifier) -> Scored:
+    """Encode anew in float32, the closest calls first, until the rest lead by more than 8 bits have moved any."""
+    examples = scored.images.examples().copy()
+    images = replace(scored.images.marked(slice(None), slot=examples.rows), store=examples)
+
+    def logits(rows: np.ndarray) -> np.ndarray:
+        return answer(Predictor(None, network, None), Scored(images.select(rows)), exact.exact).logits.numpy()
+
+    rough = ranks.gathered(logits(examples.rows))[0]
+    second, first = np.argsort(rough)[:, -2:].T
+    leads, moved = rough[examples.rows, first] - rough[examples.rows, second], 0.0
+    for number, rows in enumerate(np.array_split(np.argsort(leads, kind="stable"), -(-len(leads) // _AT_A_TIME))):
+        if number and leads[rows[0]] > moved:
+            break
+        for catalogue, listing in lesson.originals:
+            wanted = catalogue.entries[np.isin(catalogue.entries["content"], images.entries["content"][rows])]
+            if len(wanted):
+                with progress.hushed():
+                    part = listing.select(np.sort(wanted["slot"]))
+                    found = encoding.load(part, exact.settings, exact.encoder, exact.hardware, strict=True).catalogue
+                for content, vector in zip(found.entries["content"], found.memory.values(), strict=True):
+                    examples.stores[0][images.entries["content"] == content] = vector
+        change = ranks.gathered(logits(rows))[0] - rough[rows]
+        own = np.arange(len(rows))
+        moved = max(moved, float(np.abs(change[own, first[rows]] - change[own, second[rows]]).max()))
+    return replace(scored, images=images)

@@ -1,0 +1,128 @@
+"""Encoding and exporting in 8 bits, against float32."""
+
+import copy
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+import transformers
+
+import tailwise
+from tailwise import TailwiseError
+from tailwise.networks.graphs import quantising, tracing
+from tailwise.serving.runner import Runner
+from tailwise.training import speeding
+from tests.helpers import ON_CPU, QUICK, colours
+
+DATA = colours({"red": 30, "green": 14, "blue": 7})
+TEST = colours({"red": 9, "green": 9, "blue": 9}, seed=1)
+
+
+class Tokens(torch.nn.Module):
+    """Three products. One channel that enters the second is a thousand times the rest, and hardly counts."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.layers = torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range(3)))
+        self.layers[0].bias.data[0], self.layers[1].weight.data[:, 0] = 1000, 0
+
+    def forward(self, pixels):
+        return self.layers(pixels.permute(0, 3, 1, 2).flatten(2).float() / 255)
+
+
+@pytest.fixture(scope="module")
+def tokens():
+    pixels = np.random.default_rng(0).integers(0, 256, (4, 8, 8, 3), dtype=np.uint8)
+    return tracing.traced(Tokens(), 8, ["out"]), pixels, Tokens()(torch.from_numpy(pixels)).detach().numpy()
+
+
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wide") / "backbone"
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 16, "patch_size": 8}
+    transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).save_pretrained(folder)
+    transformers.BitImageProcessor(size={"shortest_edge": 16}, crop_size=16).save_pretrained(folder)
+    return {"recipe": "frozen", "backbone": folder, "epochs": 10, "device": "cpu"}
+
+
+def test_the_layer_that_rounding_harms_is_the_first_to_stay_in_float(tokens):
+    graph, pixels, exact = tokens
+    attempts = list(quantising.attempts(graph, pixels))
+    assert attempts == [(), (1,), (0, 1, 2)]
+    errors = [
+        np.abs(Runner(quantising.quantised(graph, one))(pixels)[0] - exact).max() / exact.std() for one in attempts
+    ]
+    assert errors[0] > 0.3 and max(errors[1:]) < 0.05
+
+
+def test_an_answer_does_not_depend_on_the_batch_and_no_sum_can_saturate(tokens):
+    graph, pixels, _ = tokens
+    content = quantising.quantised(graph, [1])
+    session, mixed = onnxruntime.InferenceSession(content), np.concatenate([pixels[:1] // 50, pixels])
+    np.testing.assert_allclose(*(session.run(None, {"pixels": part})[0][0] for part in (mixed, mixed[:1])), atol=1e-6)
+    model = onnx.load_from_string(content)
+    multiplied = {node.input[1] for node in model.graph.node if node.op_type == "MatMulIntegerToFloat"}
+    largest = [abs(onnx.numpy_helper.to_array(w)).max() for w in model.graph.initializer if w.name in multiplied]
+    assert len(largest) == 2 and 2 * 255 * int(max(largest)) < 2**15
+
+
+def test_much_work_is_done_in_8_bits_and_all_answers_in_float32(wide, monkeypatch, tmp_path, rng):
+    assert tailwise.train(DATA, **wide)._trained.encoder.precision == "float32"
+    monkeypatch.setattr(speeding, "_WORTH_IT", 0)
+    exact = tailwise.train(DATA, **wide | ON_CPU)
+    model = tailwise.train(DATA, tmp_path / "model", test=TEST, **wide)
+    assert (exact._trained.encoder.precision, model._trained.encoder.precision) == ("float32", "int8")
+    rough, fine = (one._trained.catalogue.examples().values() for one in (model, exact))
+    assert 0 < np.square(rough - fine).sum() < 0.01 * np.square(fine - fine.mean(0)).sum()
+    np.testing.assert_array_equal(model.embed(TEST[0]), exact.embed(TEST[0]))
+
+    monkeypatch.setattr(tracing, "traced", None)  # from here on, the cache has the graph
+    more = tailwise.load(tmp_path / "model").extend(colours({"pink": 9}))
+    assert more._trained.catalogue.store.encoder == model._trained.catalogue.store.encoder
+    # Shades between two classes, so close together that 8 bits put some on the wrong side.
+    red, green = (TEST[0][row].astype(float) for row in (0, 9))
+    between = (red + np.linspace(0, 1, 200)[:, None, None, None] * (green - red)).astype(np.uint8)
+    edge = between[np.abs(np.diff(np.sort(model.predict_proba(between))[:, -2:])).argmin()]
+    close = (edge + rng.integers(-2, 3, (150, 8, 8, 3))).astype(np.uint8)
+    labels = [answer.label for answer in model.predict(close, always_answer=True)]
+    assert len(set(labels)) == 2
+    assert tailwise.train(DATA, test=(close, labels), **wide).metrics["test"]["accuracy"] == 1
+    monkeypatch.setattr(speeding, "with_close_calls_settled", lambda plan, lesson, network: lesson)
+    assert tailwise.train(DATA, test=(close, labels), **wide).metrics["test"]["accuracy"] < 1
+
+
+def test_an_encoder_that_fails_the_check_stays_in_float32(wide, backbones, monkeypatch):
+    monkeypatch.setattr(speeding, "_WORTH_IT", 0)
+    monkeypatch.setattr(speeding, "TOLERATED", 1e-12)
+    assert tailwise.train(DATA, **wide)._trained.encoder.precision == "float32"
+    for settings in (wide, wide | {"backbone": backbones["timm"]}, QUICK):
+        with pytest.raises(TailwiseError, match="Leave out --precision"):
+            tailwise.train(DATA, **settings | {"precision": "int8"})
+
+
+@pytest.mark.parametrize("kind", ["adapt", "whole"])
+def test_an_8_bit_export_is_small_and_answers_alike(kind, wide, tmp_path):
+    settings = QUICK | {"epochs": 12} if kind == "whole" else wide | {"recipe": kind, "epochs": 2}
+    model = tailwise.train(DATA, **settings)
+    model.export(out := tmp_path / "small.onnx", precision="int8")
+    floats = sum(value.nbytes for value in model._trained.predictor().parameters())
+    assert out.stat().st_size < 0.5 * floats  # a graph's own text weighs much beside so few weights
+    np.testing.assert_allclose(tailwise.load(out).predict_proba(TEST[0]), model.predict_proba(TEST[0]), atol=0.05)
+
+
+def test_an_export_that_disagrees_is_not_written(frozen, monkeypatch, tmp_path):
+    model, traced = tailwise.train(DATA, **frozen), tracing.traced
+
+    def faulty(module, *arguments):
+        (module := copy.deepcopy(module)).decision.shift[0] += 1
+        return traced(module, *arguments)
+
+    monkeypatch.setattr(tracing, "traced", faulty)
+    (out := tmp_path / "model.onnx").write_bytes(b"earlier")
+    with pytest.raises(TailwiseError, match="disagrees with the model"):
+        model.export(out, overwrite=True)
+    assert out.read_bytes() == b"earlier"
