@@ -19,7 +19,7 @@ import numpy as np
 import tailwise
 from benchmarks.usual import Usual
 from tailwise.augment import Curriculum
-from tailwise.cli.main import tune_process
+from tailwise.common.process import tune_process
 from tailwise.data.examples import Examples
 from tailwise.engine.epochs import Epochs
 from tailwise.methods.base import Phase

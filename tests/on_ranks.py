@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import safetensors.torch
 import torch
 from torch import nn
 
@@ -15,6 +16,7 @@ from tailwise.common import ranks
 from tailwise.engine.checkpoint import Checkpoint
 from tailwise.engine.step import Step
 from tailwise.methods import METHODS
+from tailwise.networks.backbones.pretrained import Pretrained
 from tailwise.networks.backbones.resnet32 import ResNet32
 from tests.helpers import LEARNERS, ON_CPU, QUICK, colours, weights
 
@@ -26,8 +28,9 @@ EXACT = ["gradient-reweighting", "ce-drw", "eqlv2", "lucir", "mafdrc"]
 class Small(ResNet32):
     """One convolution, so that all methods run in seconds."""
 
-    def __init__(self, conv_shortcuts, last_relu):
+    def __init__(self, **variant):
         nn.Module.__init__(self)
+        self.suits_kernels = True
         self.stem, self.end = nn.Identity(), nn.Identity()
         self.stages = nn.Sequential(nn.Sequential(nn.Conv2d(3, self.width, 3), nn.BatchNorm2d(self.width), nn.Tanh()))
 
@@ -79,6 +82,11 @@ def stream(out, die_after=None):
 def first_launch(folder, backbone):
     results = {"exact": without_chance_or_batch_norm(), "everything": with_everything(["gradient-reweighting"])}
     results["pretrained"] = weights(tailwise.train(OLD, recipe="finetune", backbone=backbone, epochs=2, **ON_CPU))
+    with mock.patch.object(Pretrained, "forward", autospec=True, side_effect=Pretrained.forward) as forward:
+        tailwise.train(OLD, recipe="frozen", backbone=backbone, epochs=2, **ON_CPU)
+    results["encoded"] = sum(len(call.args[1]) for call in forward.call_args_list if call.args[1].any())
+    adapted = tailwise.train(OLD, folder / "adapted", recipe="adapt", backbone=backbone, epochs=2, **ON_CPU)
+    results["adapted"] = weights(adapted), safetensors.torch.load(adapted._trained.encoder.adapters)
     torch.save(results, folder / f"rank-{ranks.rank()}.pt")
     stream(folder / "unbroken")
     stream(folder / "killed", die_after=4)

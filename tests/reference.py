@@ -15,9 +15,13 @@ These mirror the commands. A problem that you can fix raises `tailwise.TailwiseE
 """
 
 
+def _members():
+    return {name: value for kind in tailwise.Model.__mro__[-2::-1] for name, value in vars(kind).items()}
+
+
 def documented():
-    functions = ("train", "load", "inspect", "stream", "study", "cache", "Model", "Prediction")
-    members = {f"Model.{name}": value for name, value in vars(tailwise.Model).items() if inspect.isfunction(value)}
+    functions = ("train", "load", "inspect", "stream", "study", "cache", "Model", "Prediction", "Export", "Classifier")
+    members = {f"Model.{name}": value for name, value in _members().items() if inspect.isfunction(value)}
     return {name: getattr(tailwise, name) for name in functions} | {n: m for n, m in members.items() if "._" not in n}
 
 

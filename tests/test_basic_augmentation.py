@@ -4,10 +4,13 @@ import torch
 from PIL import Image, ImageOps
 from torchvision.transforms import RandomResizedCrop
 
+import tailwise
 from tailwise.augment import cutout, mixing, random_crop, random_mirror, random_resized_crop
 from tailwise.augment.basic import random_boxes
 from tailwise.augment.pipeline import augment
+from tailwise.engine.step import Step
 from tailwise.settings import Settings
+from tests.helpers import ON_CPU
 
 
 def noise(rng, count, height, width):
@@ -91,3 +94,23 @@ def test_remix_gives_the_target_to_a_much_rarer_class(rng):
         if abs(blend - 0.5) > 0.01:
             expected = 0 if other == 2 and blend < 0.5 else 1 if own == 2 and blend > 0.5 else blend
             assert share == pytest.approx(expected, abs=0.006)
+
+
+def test_the_imagenet_recipes_crop_from_the_whole_original(shallow, monkeypatch):
+    """Only the ends of these wide images are bright, and the central square has none of that."""
+    images, seen, step = np.zeros((12, 24, 72, 3), np.uint8), [], Step.forward
+    images[:, :, :18] = images[:, :, -18:] = 200 + np.arange(12)[:, None, None, None]
+    monkeypatch.setattr(Step, "forward", lambda self, batch: seen.append(batch) or step(self, batch))
+    settings = ON_CPU | {
+        "recipe": "imagenet-lt",
+        "backbone": "resnet32",
+        "image_size": 8,
+        "epochs": 4,
+        "colour_jitter": 0,
+    }
+    model = tailwise.train((images, ["a"] * 6 + ["b"] * 6), **settings)
+    brightest, labels = torch.cat([b.images.flatten(1).amax(1) for b in seen]), torch.cat([b.labels for b in seen])
+    assert not model._trained.catalogue.memory.values().any() and (brightest >= 200).sum() > 10
+    assert ((brightest >= 206) == (labels == 1))[(brightest >= 200) & (labels == 0)].all()
+    model.extend((images[:3] // 2, ["c"] * 3), **ON_CPU)  # the exemplars' originals are gone
+    assert seen[-1].images[seen[-1].labels < 2].max() == 0

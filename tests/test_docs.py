@@ -17,7 +17,7 @@ from tailwise.cli.options import _assignment
 from tailwise.methods import METHODS, register
 from tailwise.settings import Settings
 from tailwise.studies import definition
-from tailwise.training import resolving
+from tailwise.training import choosing
 from tests import reference
 from tests.helpers import colours, examples, write_folders
 
@@ -64,7 +64,7 @@ def test_links_lead_somewhere_and_commands_parse(page):
                 for key, value in given.items()
                 if key in Settings.model_fields and value not in (None, (), [])
             }
-            resolving.for_training(given["recipe"] or "frozen", settings | dict(map(_assignment, given["set"] or ())))
+            choosing.resolve(given["recipe"] or "auto", settings | dict(map(_assignment, given["set"] or ())))
         if name == "study":
             definition.read(given["name"])
 

@@ -12,6 +12,7 @@ from tailwise.engine.epochs import Epochs
 from tailwise.engine.hardware import Hardware
 from tailwise.engine.stage import Batch
 from tailwise.methods import bic
+from tailwise.methods.rebalance import rebalanced
 from tailwise.methods.ssil import Separated
 from tailwise.networks.rules import Affine, Rectified
 from tests.formulas import (
@@ -83,6 +84,9 @@ def test_il2m():
 
 
 def test_weight_aligning():
+    fresh = next(rebalanced(*later_phase("wa", weight_decay=5e-4)))
+    assert fresh.network.head.weight[4:].norm(dim=1).tolist() == approx([1] * 3, abs=0.2)
+    assert not fresh.network.head.bias[4:].any() and fresh.settings.weight_decay == approx(2e-4)
     s = Started("wa")
     assert loss(s.stage) == approx(3 / 7 * ce(s.z).mean() + 4 / 7 * kd(s.z[:, :4], s.u), rel=1e-5)
     rows = array(s.network.head.weight)
@@ -166,12 +170,15 @@ def test_podnet():
     assert loss(s.stage) == approx(ce(z).mean() + np.sqrt(7 / 3) * (3 * spatial + flat), rel=1e-5)
 
 
-@pytest.mark.parametrize("name", ["lucir", "podnet"])
+@pytest.mark.parametrize("name", ["lucir", "podnet", "lwf"])
 def test_old_rows_escape_both_gradient_and_decay(name, rng):
     s = Started(name, weight_decay=0.1)
     before = s.network.head.weight.clone()
     Epochs(s.stage, Hardware(torch.device("cpu")), None).train(0, rng, lambda share: None)
     assert (s.network.head.weight != before).flatten(1).any(1).tolist() == [False] * 4 + [True] * 3
+
+
+NOMINAL = np.array([4, 4, 3, 2, 50, 50, 50])  # each new class counts as the largest that there has been
 
 
 def test_foster():
@@ -185,11 +192,13 @@ def test_foster():
     h, z = outputs(boosted)
     np.testing.assert_allclose(h[:, :64], old_h)
     auxiliary = array(stage.objective.auxiliary(torch.from_numpy(h[:, 64:]).float()))
-    assert loss(stage) == approx(ce(z / effective(0.975)).mean() + ce(auxiliary).mean() + kd(z[:, :4], u), rel=1e-5)
+    assert loss(stage) == approx(
+        ce(z / effective(0.975, NOMINAL)).mean() + ce(auxiliary).mean() + kd(z[:, :4], u), rel=1e-5
+    )
 
     second = next(stages)
     _, student = outputs(disturb(second.network))
-    assert loss(second) == approx(kd(student, z + 2 * np.log(effective(0.97))), rel=1e-5)
+    assert loss(second) == approx(kd(student, z + 2 * np.log(effective(0.97, NOMINAL))), rel=1e-5)
     assert (stage.settings.epochs, second.settings.epochs, second.settings.weight_decay) == (170, 130, 0)
     assert finish(stages) is second.network
 
@@ -217,3 +226,11 @@ def test_ssil_with_one_new_class_is_one_softmax():
     logits, labels = torch.randn(8, 5), LABELS.clip(max=4)
     own = Separated(TASKS, 4, separate=False).supervised(logits, Batch(IMAGES, torch.from_numpy(labels)))
     assert own.item() == approx(ce(array(logits), labels).mean())
+
+
+def test_podnet_has_no_relu_after_a_block():
+    backbone, seen = later_phase("podnet")[1].previous.encoder.backbone, []
+    for block in (block for stage in backbone.stages for block in stage):
+        block.conv1.register_forward_pre_hook(lambda layer, inputs: seen.append(bool(inputs[0].min() < 0)))
+    backbone(torch.randn(2, 3, 8, 8))
+    assert seen == [False] + [True] * 14

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import torch
 from pytest import approx
-from scipy.special import expit, softmax
+from scipy.special import expit, ive, softmax
+from scipy.stats import beta, kstest
 
+from tailwise.augment.mixing import mixup
 from tailwise.engine.batches import batches
 from tailwise.engine.epochs import Epochs
 from tailwise.engine.feed import Feed
@@ -13,6 +15,7 @@ from tailwise.engine.hardware import Hardware
 from tailwise.engine.schedule import learning_rate
 from tailwise.engine.stage import Batch
 from tailwise.methods.m2m import translate
+from tailwise.methods.proco import contrastive_logits
 from tailwise.methods.rebalance import rebalanced
 from tests.formulas import (
     COUNTS,
@@ -54,10 +57,10 @@ def test_focal():
 
 @pytest.mark.parametrize("form", ["softmax", "sigmoid", "focal"])
 def test_class_balanced(form):
-    stage, _, z = first_stage("class-balanced", form=form)
+    stage, _, z = first_stage("class-balanced", **{} if form == "focal" else {"form": form})
     binary = bce(expit(z), ONE_HOT)
     each = {"softmax": ce(z), "sigmoid": binary.sum(1), "focal": (abs(ONE_HOT - expit(z)) * binary).sum(1)}[form]
-    assert loss(stage) == approx((effective(0.9999)[LABELS] * each).mean(), rel=1e-4)
+    assert loss(stage) == approx((effective(0.9)[LABELS] * each).mean(), rel=1e-4)
 
 
 @pytest.mark.parametrize("mix", ["cmo", "remix"])
@@ -205,3 +208,56 @@ def test_what_a_second_stage_learns(method, kind, epochs, learnt, statistics_mov
     assert (moved > learnt, stage.settings.epochs) == (statistics_move, epochs)
     assert torch.equal(stage.network.head.weight[:4], first[:4]) == (kind == "lws")
     assert shares(stage, 0, rng) == approx([1 / 7] * 7, abs=0.015)
+
+
+def log_expectation(points, means):
+    """By SciPy's Bessel functions."""
+    length = np.linalg.norm(means, axis=1)
+    kappa = np.minimum(1e5, 128 * length / np.maximum(1 - length**2, 1e-12))
+    moved = np.linalg.norm(kappa[:, None] * unit(means) + points[:, None] / 0.1, axis=2)
+    g = [np.log(ive(63, k)) + k - 63 * np.log(k) for k in (moved, kappa)]
+    return g[0] - g[1]
+
+
+def test_procos_logits_are_the_bessel_functions(rng):
+    directions = unit(rng.normal(size=(6, 128)))
+    means, points = directions * np.array([[0.05], [0.3], [0.6], [0.9], [0.999], [1]]), unit(directions + 0.05)
+    ours = contrastive_logits(*(torch.from_numpy(part).float() for part in (points, means)), 0.1)
+    np.testing.assert_allclose(ours, log_expectation(points, means), atol=1e-3)
+
+
+def test_proco_keeps_the_last_epoch_and_this_one(rng):
+    stage = first_stage("proco")[0]
+    objective, prior, seen = stage.objective.eval(), np.log(COUNTS / COUNTS.sum()), []
+    for epoch in range(3):
+        objective.start_epoch(epoch)
+        views = stage.views(IMAGES, rng)
+        expected, seen = ce(outputs(stage.network)[1] + prior).mean(), seen[-2:]
+        for view in views.unbind(1):
+            seen.append(points := unit(array(objective.project(stage.network(view).features))))
+            means = np.array([np.mean([part[c == LABELS] for part in seen], (0, 1)) for c in (0, 1, 3, 4, 5, 6)])
+            expected += (
+                ce(log_expectation(points, np.insert(means, 2, array(objective.unseen[2]), 0)) + prior).mean() / 2
+            )
+        assert objective(stage.network, Batch(IMAGES, torch.tensor(LABELS), views=views), None).item() == approx(
+            expected, abs=2e-3
+        )
+    assert len(stage.sampler(stage.data, 0, rng)) == 32  # of 44, in batches of 16
+
+
+def test_balpoe(rng):
+    stage, h, z = first_stage("balpoe")
+    rows, prior = array(stage.network.head.weight), np.log(COUNTS / COUNTS.sum())
+    experts = [30 * unit(h[:, 64 * k : 64 * (k + 1)]) @ unit(rows[:, k]).T for k in range(3)]
+    np.testing.assert_allclose(z, np.mean(experts, 0), atol=1e-4)
+    assert loss(stage) == approx(np.mean([ce(own + k * prior) for k, own in enumerate(experts)]), rel=1e-5)
+    assert sum(value.numel() for value in stage.network.encoder.parameters()) + 3 * 6400 == approx(1.36e6, abs=5e3)
+    assert stage.network.recognised(IMAGES).tolist() == z.argmax(1).tolist() and stage.settings.mix == "mixup"
+
+
+def test_mixup_blends_each_batch_by_one_share(rng):
+    labels = np.arange(4000) % 200
+    images, partners, share = mixup(torch.tensor(labels, dtype=torch.uint8).view(-1, 1, 1, 1), labels, 4, rng)
+    np.testing.assert_allclose(images.flatten(), share * labels + (1 - share) * partners, atol=0.51)
+    assert (np.sort(partners.reshape(-1, 4)).ravel() == labels).all() and not np.ptp(share.reshape(-1, 4), 1).any()
+    assert kstest(share[::4], beta(0.4, 0.4).cdf).pvalue > 0.01

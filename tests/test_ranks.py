@@ -1,6 +1,7 @@
 """Two ranks on the CPU, under torchrun."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -15,6 +16,8 @@ def test_two_ranks_learn_as_one_process_does_agree_resume_after_a_kill_and_share
     assert "SIGKILL" in killed.stderr and (tmp_path / "killed/phase-02/checkpoint.safetensors").exists(), killed.stderr
 
     first, second = (torch.load(tmp_path / f"rank-{rank}.pt") for rank in (0, 1))
+    encoded = [own.pop("encoded") for own in (first, second)]
+    assert sum(encoded) == len(on_ranks.OLD[1]) and abs(encoded[0] - encoded[1]) <= 1
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     alone = on_ranks.without_chance_or_batch_norm()
     alone["eqlv2"]["objectives"] /= 2  # only the ratio of its totals counts, and the ranks keep means
@@ -30,6 +33,13 @@ def test_two_ranks_learn_as_one_process_does_agree_resume_after_a_kill_and_share
     runs = [tmp_path / "study/runs" / name for share in dealt for name in share]
     assert list(map(len, dealt)) == [3, 3] and sorted(runs) == sorted((tmp_path / "study/runs").iterdir())
     assert {tailwise.load(run).metrics["hardware"]["ranks"] for run in runs} == {1}
+
+
+def test_two_ranks_share_out_predicting(saved, photos, cli, tmp_path):
+    run = torchrun("tailwise", "predict", saved, photos / "test", "--out", tmp_path / "two.csv")
+    assert run.returncode == 0, run.stderr
+    cli("predict", saved, photos / "test", "--out", tmp_path / "one.csv")
+    pd.testing.assert_frame_equal(*(pd.read_csv(tmp_path / name) for name in ("one.csv", "two.csv")), atol=1e-4)
 
 
 @pytest.mark.slow

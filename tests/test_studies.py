@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 
 import tailwise
 from tailwise import TailwiseError
+from tailwise.engine.checkpoint import Checkpoint
 from tailwise.studies import definition, estimate, runs
 from tailwise.studies.records import StudyRecord
 from tailwise.studies.results import page, plots
@@ -249,3 +250,24 @@ def test_every_shipped_study_runs_to_its_tables_and_plots(tmp_path):
         assert {path.stem for path in outcome["folder"].glob("*.svg")} == set(grid.plots), name
         shown = {(result["row"], result["column"]) for result in outcome["results"] if result["seeds"]}
         assert shown == set(grid.cells), name
+
+
+def test_a_study_stops_at_its_time_limit_and_goes_on(study, monkeypatch, tmp_path):
+    now = iter([0, 0, 1e12])  # the first run's start, and its first and second epochs
+    with monkeypatch.context() as patch:
+        patch.setattr("tailwise.common.deadline.time", mock.Mock(time=lambda: next(now, 1e12)))
+        stopped = study(hours=1, epochs=4)
+    (begun,) = (tmp_path / "out/runs").iterdir()
+    assert len(stopped["unfinished"]) == 2 and len(Checkpoint.read(begun / "checkpoint.safetensors").history) == 2
+    assert not study(epochs=4)["unfinished"] and len(tailwise.load(begun).history) == 4
+
+
+def test_runs_and_streams_go_side_by_side_and_leave_only_records(study, tmp_path, monkeypatch):
+    monkeypatch.undo()  # the other processes have the real network
+    monkeypatch.setenv("TAILWISE_CACHE", str(tmp_path / "cache"))
+    grid = '[rows]\nonce = { method = "ce" }\nstream = { method = "replay", base = 2, tasks = 1 }\n'
+    together = study(grid, head="plots = []\njobs = 2\nkeep_models = false")["results"]
+    assert {path.name for path in (tmp_path / "out/runs").rglob("*.*")} == {"metrics.json", "history.jsonl"}
+    assert {(row["row"], row["measure"]) for row in together} >= {("once", "accuracy"), ("stream", "average_accuracy")}
+    shutil.rmtree(tmp_path / "out")
+    assert study(grid, jobs=1)["results"] == together

@@ -56,11 +56,24 @@ def remix(images: Tensor, labels: np.ndarray, batch_size: int, counts: np.ndarra
 
     The whole target goes to a class that is at least 3 times rarer and makes up over half of the blend.
     """
-    batch = np.arange(len(labels)) // batch_size
-    pairs = np.lexsort((rng.random(len(labels)), batch))
-    blend = rng.random(batch[-1] + 1)[batch]
+    blended, pairs, blend = _blended(images, batch_size, rng.random, rng)
     own, other = counts[labels], counts[labels[pairs]]
     share = np.select([(own >= 3 * other) & (blend < 0.5), (other >= 3 * own) & (blend > 0.5)], [0, 1], blend)
+    return Mixed(blended, labels[pairs], share)
+
+
+def mixup(images: Tensor, labels: np.ndarray, batch_size: int, rng: np.random.Generator) -> Mixed:
+    """With one share from Beta(0.4, 0.4) for each batch, as BalPoE has it. The blend is rounded to 8 bits."""
+    blended, pairs, blend = _blended(images, batch_size, lambda count: rng.beta(0.4, 0.4, count), rng)
+    return Mixed(blended, labels[pairs], blend)
+
+
+def _blended(
+    images: Tensor, batch_size: int, draw: Callable[[int], np.ndarray], rng: np.random.Generator
+) -> tuple[Tensor, np.ndarray, np.ndarray]:
+    """Also each image's partner in its batch, and its own share of the blend."""
+    batch = np.arange(len(images)) // batch_size
+    pairs = np.lexsort((rng.random(len(images)), batch))
+    blend = draw(batch[-1] + 1)[batch]
     weight = send(blend, images.device, torch.float32).view(-1, 1, 1, 1)
-    blended = images[send(pairs, images.device)].float().lerp(images.float(), weight)
-    return Mixed(blended.round().byte(), labels[pairs], share)
+    return images[send(pairs, images.device)].float().lerp(images.float(), weight).round().byte(), pairs, blend

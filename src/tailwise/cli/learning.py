@@ -75,10 +75,13 @@ def study(
         Option(metavar="FILTER", help="A row, column, method or KEY=VALUE. Commas mean 'or'; repeating it, 'and'."),
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List the runs and estimate their time.")] = False,
+    jobs: Annotated[int | None, Option(metavar="N", help="Runs at a time; 0 fills the cores or the GPU.")] = None,
+    hours: Annotated[float | None, Option(help="Stop at a checkpoint by then. Repeat the command to go on.")] = None,
     **given: Any,
 ) -> None:
     """Run a grid of experiments, and make its tables and plots."""
-    outcome = tailwise.study(name, data, out, seeds=seeds, scale=scale, only=only or (), dry_run=dry_run, **given)
+    extent: dict[str, Any] = {"seeds": seeds, "scale": scale, "only": only or (), "jobs": jobs, "hours": hours}
+    outcome = tailwise.study(name, data, out, dry_run=dry_run, **extent, **given)
     if dry_run:
         tables.planned(outcome["runs"])
     else:

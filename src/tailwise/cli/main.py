@@ -1,11 +1,7 @@
 """The command line: its commands, and what holds for the whole process."""
 
-import atexit
-import ctypes
-import gc
 import io
 import logging
-import platform
 import sys
 from itertools import islice
 from typing import Annotated, Any
@@ -18,6 +14,7 @@ import tailwise
 from tailwise.cli import keeping, learning, using
 from tailwise.common.errors import TailwiseError
 from tailwise.common.escaping import for_terminal
+from tailwise.common.process import tune_process
 from tailwise.common.progress import console, log
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -70,17 +67,6 @@ class _ToConsole(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         console.print(prefix + for_terminal(record.getMessage()), soft_wrap=True)
-
-
-def tune_process() -> None:
-    """Settings for the whole process, which a library must leave to the program that calls it."""
-    # PyTorch's import makes a great many lasting objects. Searching them for cycles, then and at exit, takes seconds.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    if platform.libc_ver()[0] == "glibc":  # it would hand each step's memory back, only to fault it in again
-        trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 32 << 20)
-        libc.mallopt(trim_threshold, 1 << 30)
 
 
 def main() -> None:

@@ -163,12 +163,12 @@ def inspection(findings: Mapping[str, Any]) -> None:
             _say(f"  {line}")
 
 
-def choices(by_kind: Mapping[str, Sequence[str]], summaries: Mapping[str, str]) -> None:
-    _say("methods:")
-    for name, summary in summaries.items():
-        _say(f"  {name:22}{summary}")
+def choices(by_kind: Mapping[str, Sequence[str]], summaries: Mapping[str, tuple[str, bool]]) -> None:
+    _say("methods (* has matched a published figure at full length):")
+    for name, (summary, is_reproduced) in summaries.items():
+        _say(f"  {name + '*' * is_reproduced:23}{summary}")
     for kind, names in by_kind.items():
-        if kind != "methods" and names:
+        if kind not in ("methods", "reproduced") and names:
             _say(f"{kind}: {', '.join(names)}")
 
 

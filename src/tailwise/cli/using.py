@@ -176,6 +176,7 @@ def list_choices(as_json: Json = False) -> None:
 
     choices = {
         "methods": list(METHODS),
+        "reproduced": [name for name, method in METHODS.items() if method.reproduced],
         "recipes": recipes.names(),
         "backbones": [*OWN_BACKBONES, "facebook/dinov2-base", "facebook/dinov2-small", "timm/resnet18.a1_in1k"],
         "augmentations": Settings.choices("augment"),
@@ -187,4 +188,4 @@ def list_choices(as_json: Json = False) -> None:
     if as_json:
         print(json.dumps(choices, indent=2))
     else:
-        tables.choices(choices, {name: method.__doc__ or "" for name, method in METHODS.items()})
+        tables.choices(choices, {name: (method.__doc__ or "", method.reproduced) for name, method in METHODS.items()})

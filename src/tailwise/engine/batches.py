@@ -34,7 +34,7 @@ def batches(
     def augmented(rows: np.ndarray) -> tuple[Tensor, np.ndarray]:
         labels = data.labels[rows]
         strengths = 0 if curriculum is None else curriculum.strengths(labels, rng)
-        values = feed.take(rows)
+        values = feed.to_augment(rows, settings, rng)
         return augment(values, strengths, settings, rng) if isinstance(data, ImageSet) else values, labels
 
     def draw_balanced(count: int) -> tuple[Tensor, np.ndarray]:
@@ -45,6 +45,8 @@ def batches(
         mixed = None
         if settings.mix == "remix":
             mixed = mixing.remix(images, labels, size, data.counts, rng)
+        elif settings.mix == "mixup":
+            mixed = mixing.mixup(images, labels, size, rng)
         elif settings.mix == "cmo" and mixing.cmo_is_active(epoch, settings.epochs):
             mixed = mixing.cmo(images, labels, size, draw_balanced, rng)
         columns = {"images": images if mixed is None else mixed.images, "labels": send(labels, feed.device)}

@@ -7,6 +7,7 @@ import numpy as np
 from tailwise.augment.curriculum import Curriculum
 from tailwise.augment.pipeline import augment
 from tailwise.common import ranks
+from tailwise.data.originals import Originals
 from tailwise.engine.batches import batches, dealt
 from tailwise.engine.feed import Feed
 from tailwise.engine.hardware import Hardware
@@ -19,9 +20,11 @@ from tailwise.engine.step import Graphed, Step
 class Epochs:
     """A stage on its device, ready to train."""
 
-    def __init__(self, stage: Stage, hardware: Hardware, curriculum: Curriculum | None) -> None:
+    def __init__(
+        self, stage: Stage, hardware: Hardware, curriculum: Curriculum | None, originals: Originals | None = None
+    ) -> None:
         self.stage, self.hardware, self.curriculum = stage, hardware, curriculum
-        self.feed = Feed(stage.data, hardware.device)
+        self.feed = Feed(stage.data, hardware.device, originals)
         self.step = Step(stage, hardware)
         self._take_step = (
             Graphed(self.step) if hardware.cuda_graphs and stage.settings.optimiser == "sgd" else self.step
@@ -34,7 +37,7 @@ class Epochs:
         own = ranks.own(rng)
 
         def predict_part(rows: np.ndarray, strength: int) -> np.ndarray:
-            chunks = map(self.feed.take, self.feed.chunks(rows))
+            chunks = (self.feed.to_augment(part, self.stage.settings, own) for part in self.feed.chunks(rows))
             augmented = (augment(images, strength, self.stage.settings, own) for images in chunks)
             return recognised(self.stage.network, augmented, self.hardware)
 

@@ -38,6 +38,7 @@ class Hardware:
     def with_kernels(self, runtime: Runtime, architecture: Architecture) -> Self:
         """With our own kernels, where they cover the network and this machine can build them."""
         is_covered = architecture.backbone in OWN_BACKBONES and architecture.image_size == 32
+        is_covered &= architecture.variant != "unrectified"
         if not (runtime.kernels and is_covered and self.device.type == "cpu") or self.compile:
             return self
         # Without AMX, ours in float32 are faster than PyTorch's in bf16.

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 
 from tailwise.augment.curriculum import Curriculum
-from tailwise.common import progress
+from tailwise.common import deadline, progress
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
+from tailwise.data.originals import Originals
 from tailwise.engine.checkpoint import Checkpoint
 from tailwise.engine.epochs import Epochs
 from tailwise.engine.hardware import Hardware
@@ -29,6 +30,7 @@ class Loop:
     curriculum: Curriculum | None
     evaluate: Callable[[Classifier], dict[str, Any]]  # scores by the name of their split
     record: Callable[[dict[str, Any]], None] = lambda record: None  # hears of each finished epoch
+    originals: Originals | None = None
 
     def run(self, stages: Stages) -> Classifier:
         """Train each stage, and return what `stages` returns.
@@ -54,7 +56,7 @@ class Loop:
         return rng
 
     def _run_stage(self, number: int, stage: Stage) -> None:
-        epochs = Epochs(stage, self.hardware, self.curriculum)
+        epochs = Epochs(stage, self.hardware, self.curriculum, self.originals)
         levels = {} if self.curriculum is None else {"levels": torch.from_numpy(self.curriculum.levels)}
         done, total = self.checkpoint.epochs_done(number), stage.settings.epochs
         if done:
@@ -72,6 +74,8 @@ class Loop:
                 if (now := time.perf_counter()) > logged + 1 or epoch + 1 == total:  # a head learns too fast to read
                     log.info(_summary(record, total, (now - started) / (epoch + 1 - done) * (total - epoch - 1)))
                     logged = now
+                if self.checkpoint.path is not None and epoch + 1 < total:
+                    deadline.check(sum(record["seconds"].values()))
 
     def _run_epoch(
         self, epochs: Epochs, epoch: int, rng: np.random.Generator, advance: Callable[[float], None]

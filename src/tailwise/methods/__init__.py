@@ -9,6 +9,7 @@ from tailwise.common.progress import log
 from tailwise.engine.stage import Objective
 from tailwise.methods import (
     balanced_softmax,
+    balpoe,
     bcl,
     bic,
     ce,
@@ -29,6 +30,7 @@ from tailwise.methods import (
     mafdrc,
     oversample,
     podnet,
+    proco,
     replay,
     ride,
     ssil,
@@ -70,6 +72,8 @@ _OURS: list[type[Method]] = [
     ride.RIDE,
     bcl.BCL,
     m2m.M2m,
+    proco.ProCo,
+    balpoe.BalPoE,
     replay.Naive,
     replay.Replay,
     replay.Joint,

@@ -10,6 +10,7 @@ class BalancedSoftmax(Method):
     """Cross-entropy corrected for the class prior."""
 
     name = "balanced-softmax"
+    reproduced = True
 
     def objective(self, phase: Phase) -> Objective:
         return Supervised(BalancedSoftmaxLoss(phase.data.counts, reduction="none"))

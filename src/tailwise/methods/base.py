@@ -111,6 +111,7 @@ class Method(Options):
     name: ClassVar[str]
     defaults: ClassVar[Mapping[str, Any]] = {}  # for general settings; a recipe or a flag beats them
     heads: ClassVar[tuple[str, ...]] = ("linear", "cosine")
+    other_variants: ClassVar[tuple[str, ...]] = ()  # than its default
     needs: ClassVar[Literal["features", "embeddings", "pixels", "resnet", "resnet32"]] = "features"  # which is either
     mixes: ClassVar[bool] = True  # whether it can learn from mixed images
     has_own_rule: ClassVar[bool] = False  # whether it fits its own predictions, which then cannot be rebalanced
@@ -118,6 +119,8 @@ class Method(Options):
     incremental: ClassVar[bool] = False  # whether `extend` goes on with this method unless told otherwise
     uses_memory: ClassVar[bool] = True
     keeps_everything: ClassVar[bool] = False  # whether the memory holds all images, whatever the quota
+    revision: ClassVar[int] = 0  # raise it when its results change, so that a study reuses no older run
+    reproduced: ClassVar[bool] = False  # whether a run at full length has matched a published figure
 
     def is_balanced(self, later: bool) -> bool:
         """Whether the logits take all classes to be equally common, in a first or a `later` phase."""
@@ -131,7 +134,7 @@ class Method(Options):
         """Refuse settings that this method cannot work with."""
         if settings.head not in self.heads:
             raise TailwiseError(f"The method {self.name} needs the head {self.heads[0]!r}, not {settings.head!r}.")
-        if settings.variant != (variant := self.defaults.get("variant", "plain")):
+        if settings.variant not in (variant := self.defaults.get("variant", "plain"), *self.other_variants):
             raise TailwiseError(f"The method {self.name} needs the variant {variant!r}, not {settings.variant!r}.")
         if self.needs == "embeddings" and not settings.frozen:
             raise TailwiseError(f"The method {self.name} needs a frozen backbone: use --recipe frozen.")

@@ -1,4 +1,4 @@
-"""The Class-Balanced loss (Cui et al.), as in richardaecn/class-balanced-loss. The default form is our choice."""
+"""The Class-Balanced loss (Cui et al.), as in richardaecn/class-balanced-loss. The defaults are its CIFAR-100's."""
 
 from typing import Literal
 
@@ -40,15 +40,16 @@ class ClassBalanced(Method):
     """Weights each class by its effective number of images, from the first epoch."""
 
     name = "class-balanced"
+    revision = 1
 
-    form: Literal["softmax", "sigmoid", "focal"] = "softmax"
-    beta: float = Field(0.9999, ge=0, lt=1)
+    form: Literal["softmax", "sigmoid", "focal"] = "focal"
+    beta: float = Field(0.9, ge=0, lt=1)
     focal_gamma: float = Field(1.0, ge=0)
 
     def check(self, settings: Settings) -> None:
         super().check(settings)
         if self.form != "softmax" and settings.head != "linear":
-            raise TailwiseError(f"The {self.form} form needs a linear head.")
+            raise TailwiseError(f"The {self.form} form needs a linear head. Pass --set form=softmax.")
 
     def stage(self, phase: Phase) -> Stage:
         gamma = {"softmax": None, "sigmoid": 0, "focal": self.focal_gamma}[self.form]

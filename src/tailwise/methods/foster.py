@@ -1,6 +1,7 @@
-"""FOSTER (Wang et al.; G-U-N/ECCV22-FOSTER), with real class counts and the recipe's augmentation.
+"""FOSTER (Wang et al.; G-U-N/ECCV22-FOSTER), with the recipe's augmentation.
 
-The model that is scored, herded with and saved is the compressed one; the reference reports the boosted one.
+The model that is scored, herded with and saved is the compressed one; the reference reports the boosted one,
+which is twice the size of every other method's and is not what the next phase starts from.
 `epochs` is the first phase's 200, of which boosting takes 170 and compression 130.
 """
 
@@ -63,10 +64,12 @@ class FOSTER(Incremental):
     name = "foster"
     heads = ("linear",)
     needs = "pixels"
+    revision = 1
 
     boosting_beta: float = Field(0.98, ge=0, lt=1)
     boosting_beta_step: float = Field(0.005, ge=0)  # by which it falls in each later phase
     compression_beta: float = Field(0.97, ge=0, lt=1)
+    real_counts: bool = False  # the reference takes every new class to be as large as the largest of all
 
     def is_balanced(self, later: bool) -> bool:
         return later
@@ -81,10 +84,13 @@ class FOSTER(Incremental):
         boosted.head.weight.data[: phase.known, :width] = previous.head.weight.data
         boosted.head.bias.data[: phase.known] = previous.head.bias.data
         beta = max(0, self.boosting_beta - self.boosting_beta_step * (len(phase.tasks) - 1))
-        objective = Boosting(effective_number_weights(data.counts, beta), width)
+        counts = data.counts
+        if not self.real_counts:
+            counts[phase.known :] = max(counts.max(), phase.old_counts.max())
+        objective = Boosting(effective_number_weights(counts, beta), width)
         yield Stage(
             boosted, data, objective, phase.lasting(0.85, schedule="cosine"), previous, in_eval_mode=(both.old,)
         )
-        compression = Compression(effective_number_weights(data.counts, self.compression_beta))
+        compression = Compression(effective_number_weights(counts, self.compression_beta))
         yield Stage(network, data, compression, phase.lasting(0.65, schedule="cosine", weight_decay=0), boosted)
         return network

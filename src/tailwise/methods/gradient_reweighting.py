@@ -29,6 +29,7 @@ class GradientReweighting(Method):
     name = "gradient-reweighting"
     heads = ("linear",)
     incremental = True
+    reproduced = True
 
     gamma: float = Field(1.0, ge=0)
     lambda_b: float = Field(0.7, ge=0)

@@ -1,6 +1,7 @@
 """Learning without Forgetting (Li and Hoiem), as in mmasana/FACIL without a memory: it never replays one.
 
-The softmax covers the old classes too if the task has one class, or brings images of old ones.
+The softmax covers the old classes too if the task has one class, or brings images of old ones. Otherwise the old rows
+of the head stay as they are.
 """
 
 from dataclasses import replace
@@ -30,6 +31,7 @@ class LwF(Incremental):
 
     name = "lwf"
     uses_memory = False
+    revision = 1
 
     distillation: float = Field(1.0, ge=0)
 
@@ -37,4 +39,4 @@ class LwF(Incremental):
         return NewLogitsOnly(self.distillation, phase.first_own_logit)
 
     def stage(self, phase: Phase) -> Stage:
-        return replace(super().stage(phase), data=phase.new)
+        return replace(super().stage(phase), data=phase.new, fixed_rows=phase.first_own_logit)

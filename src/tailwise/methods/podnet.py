@@ -1,6 +1,8 @@
 """PODNet (Douillard et al.), as in xialeiliu/Long-Tailed-CIL, whose classification loss comes to cross-entropy.
 
-The maps of a timm ResNet are taken after their ReLU, and those of resnet32 before it, as in the paper.
+The maps of a timm ResNet are taken after their ReLU, and those of resnet32 before it, as in the paper. The paper's own
+code also starts new proxies by k-means, has a cosine schedule and ends by tuning the head on balanced batches. The
+long-tailed tables that we compare with have none of those, and `--rebalance lws` in place of the last.
 """
 
 import math
@@ -44,7 +46,9 @@ class PODNet(Incremental):
     """Ten proxies per class, and distillation of every stage's pooled feature maps."""
 
     name = "podnet"
-    defaults: ClassVar[Mapping[str, Any]] = {"head": "proxies", "variant": "signed"}
+    defaults: ClassVar[Mapping[str, Any]] = {"head": "proxies", "variant": "unrectified"}
+    other_variants = ("signed",)
+    revision = 1
     heads = ("proxies",)
     needs = "resnet"
 

@@ -52,12 +52,12 @@ class RIDE(DeferredReweighting):
     defaults: ClassVar[Mapping[str, Any]] = {"head": "experts", "variant": "experts"}
     heads = ("experts",)
     needs = "resnet32"
+    revision = 1
 
     diversity: float = -0.45
     temperature_spread: float = Field(0.05, ge=0, lt=1)
 
     def objective(self, phase: Phase) -> Objective:
         epochs = phase.settings.epochs
-        # One epoch later than DRW, as in the reference, unless a short run would then never get there.
-        start = epoch_at(self.drw_start, epochs)
-        return Diverse(phase.data.counts, self, start + (start + 1 < epochs))
+        delay = round(epochs / 200)  # the reference starts one epoch in 200 later than DRW does
+        return Diverse(phase.data.counts, self, min(epoch_at(self.drw_start, epochs) + delay, max(1, epochs - 1)))

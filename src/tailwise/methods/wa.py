@@ -1,6 +1,12 @@
 """Weight Aligning (Zhao et al.), as in G-U-N/PyCIL."""
 
-from tailwise.engine.stage import Objective, Stages
+from dataclasses import replace
+
+from pydantic import Field
+from torch import nn
+
+from tailwise.data.examples import Embeddings
+from tailwise.engine.stage import Objective, Stage, Stages
 from tailwise.methods.base import Incremental, Phase
 from tailwise.methods.objectives import Distilling
 
@@ -10,9 +16,22 @@ class WeightAligning(Incremental):
 
     name = "wa"
     heads = ("linear",)
+    revision = 1
+
+    later_decay: float = Field(0.4, ge=0)  # as a share of the first phase's weight decay: 2e-4 after 5e-4
 
     def objective(self, phase: Phase) -> Objective:
         return Distilling(phase.old_share, 1 - phase.old_share)
+
+    def stage(self, phase: Phase) -> Stage:
+        stage = super().stage(phase)
+        if isinstance(phase.new, Embeddings):  # a head on those starts from zero, at a decay of its own
+            return stage
+        # Aligning compares lengths, so it matters that new rows start at about 1 and then shrink slowly.
+        nn.init.kaiming_uniform_(stage.network.head.weight.data[phase.known :], nonlinearity="linear")
+        stage.network.head.bias.data[phase.known :] = 0
+        decay = phase.settings.weight_decay * (self.later_decay if phase.known else 1)
+        return replace(stage, settings=phase.lasting(1, weight_decay=decay))
 
     def stages(self, phase: Phase) -> Stages:
         network = yield from super().stages(phase)

@@ -56,7 +56,11 @@ class FromPixels(nn.Module):
 
 
 def _own_backbone(architecture: Architecture) -> Any:
-    if architecture.variant == "experts":
-        return ExpertResNet32()
-    signed = architecture.variant == "signed"  # LUCIR and PODNet let features be negative
-    return ResNet32(conv_shortcuts=architecture.backbone == "resnet32-conv", last_relu=not signed)
+    variant = architecture.variant
+    if variant.endswith("experts"):
+        return ExpertResNet32(wide=variant == "wide-experts")
+    return ResNet32(
+        conv_shortcuts=architecture.backbone == "resnet32-conv",
+        last_relu=variant not in ("signed", "unrectified"),  # LUCIR and PODNet let features be negative
+        relus_between_blocks=variant != "unrectified",
+    )

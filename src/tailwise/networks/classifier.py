@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from tailwise.networks.body import Body
-from tailwise.networks.outputs import HEADS, ExpertsHead
+from tailwise.networks.outputs import HEADS
 from tailwise.networks.rules import Rule
 from tailwise.settings import Architecture
 
@@ -57,9 +57,9 @@ class Classifier(nn.Module):
             return self.rule(*output)
 
     def recognised(self, images: Tensor) -> Tensor:
-        """Each image's class, for the curriculum's probe. It is −1 where experts disagree."""
+        """Each image's class, for the curriculum's probe. It is −1 where RIDE's experts disagree."""
         features, logits = self(images)
-        if not isinstance(self.head, ExpertsHead):
+        if self.architecture.variant != "experts":
             return logits.argmax(1)
         with in_float32():
             votes = self.head.each(features).argmax(2)

@@ -67,8 +67,8 @@ class Architecture(Framing):
     frozen: bool = False
     adapter_width: int = Field(0, ge=0, le=1024)  # 0 for no adapters
     adapter_blocks: int | None = Field(None, ge=1)  # how many of the last blocks have one, if not all
-    # How a method changes the backbone: no last ReLU, later stages for each expert, or two last BatchNorms.
-    variant: Literal["plain", "signed", "experts", "branches"] = "plain"
+    # How a method changes the backbone: no last ReLU, none between blocks, experts, or two last BatchNorms.
+    variant: Literal["plain", "signed", "unrectified", "experts", "wide-experts", "branches"] = "plain"
     head: Literal["linear", "cosine", "projected", "scaled-cosine", "proxies", "experts", "branches"] = "linear"
     bgr: bool = False  # whether the backbone takes blue first; `mean` and `std` are in its order
     mean: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (0.4914, 0.4822, 0.4465)
@@ -168,14 +168,14 @@ class Schedule(Options):
 class Augmenting(Framing):
     """How a training image is varied."""
 
-    crop: Literal["pad", "resized", "none"] = "pad"
+    crop: Literal["pad", "resized", "original", "none"] = "pad"
     crop_padding: Fraction = 0.125
     crop_area: float = Field(0.08, gt=0, le=1)
     shift: float = Field(0, ge=0, le=0.5)
     quarter_turns: bool = False
     cutout: bool = False
     cutout_size: Fraction = 0.5
-    mix: Literal["none", "cmo", "remix"] = "none"
+    mix: Literal["none", "cmo", "remix", "mixup"] = "none"
     colour_jitter: Fraction = 0
     augment: Augmentation = "none"
     skip_operations: tuple[str, ...] = ()

@@ -24,6 +24,8 @@ class _File(Options):
     about: str = ""
     tables: tuple[str, ...] | None = None
     plots: tuple[str, ...] | None = None
+    jobs: int = Field(1, ge=0)
+    keep_models: bool = True
     settings: dict[str, Any] = Field({})
     rows: dict[str, Any] = Field({})
     columns: dict[str, Any] = Field({})
@@ -47,6 +49,8 @@ class Definition:
     plots: tuple[str, ...] | None
     source: str
     cells: dict[Place, Cell]
+    jobs: int
+    keep_models: bool
 
 
 def names() -> list[str]:
@@ -108,7 +112,17 @@ def _grid(path: Path, file: _File) -> Definition:
             raise TailwiseError("`levels_of` must name a run that finds its own levels.")
     if file.tables == () and file.plots == ("operations",):  # the gallery needs no training
         cells = {}
-    return Definition(path.stem, file.title or path.stem, file.about, file.tables, file.plots, source, cells)
+    return Definition(
+        path.stem,
+        file.title or path.stem,
+        file.about,
+        file.tables,
+        file.plots,
+        source,
+        cells,
+        file.jobs,
+        file.keep_models,
+    )
 
 
 def _axis(entries: Mapping[str, Any]) -> Axis:

@@ -15,7 +15,7 @@ from tailwise.training.phase import learn
 
 # Counted in forward and backward passes, with a forward pass as a third of a step.
 _FORWARD = 1 / 3
-_FIRST_PHASE = {"bcl": 3, "ride": 1.5, "m2m": 4.7}
+_FIRST_PHASE = {"bcl": 3, "proco": 3, "balpoe": 2.3, "ride": 1.5, "m2m": 4.7}
 _LATER_PHASE = {"naive": 1, "replay": 1, "joint": 1, "il2m": 1, "foster": 2.2, "mafdrc": 1.4}
 
 
@@ -66,7 +66,15 @@ def _seconds_per_image(run: Run) -> float:
     if run.plan.hardware.device.type == "cpu":
         batch, steps = max(2, min(batch, 2**18 // settings.image_size**2)), 2
     same = {name: run.given[name] for name in run.given.keys() & {*Architecture.model_fields, *Runtime.model_fields}}
-    brief = {"method": "ce", "head": "linear", "rebalance": "none", "epochs": 3, "batch_size": batch, "memory": 0}
+    brief = {
+        "method": "ce",
+        "head": "linear",
+        "variant": "plain",
+        "rebalance": "none",
+        "epochs": 3,
+        "batch_size": batch,
+        "memory": 0,
+    }
     plain = resolving.for_training(
         run.recipe, same | brief | {"validation": 0, "keep_copies": True, "tensorboard": False}
     ).with_backbone()

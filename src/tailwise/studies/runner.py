@@ -2,7 +2,9 @@
 
 import base64
 import io
+import math
 import os
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ from tailwise.settings import Framing, Options, Reading, Runtime, Settings
 from tailwise.store.destination import check_folder
 from tailwise.store.records import as_json
 from tailwise.studies import definition, estimate, records, runs
+from tailwise.studies import jobs as running
 from tailwise.studies.definition import MAX_RUNS, Definition, Place
 from tailwise.studies.records import RUNS, STUDY, CellRecord, StudyRecord, is_finished
 from tailwise.studies.results import check_outputs, page, results
@@ -30,6 +33,8 @@ from tailwise.studies.runs import Run
 class _Extent(Options):
     seeds: int = Field(ge=1)
     scale: float = Field(gt=0)
+    jobs: int | None = Field(ge=0, le=256)
+    hours: float | None = Field(gt=0)
 
 
 def study(
@@ -42,11 +47,15 @@ def study(
     scale: float = 1,
     only: str | Sequence[str] = (),
     dry_run: bool = False,
+    jobs: int | None = None,
+    hours: float | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Run a shipped study or a TOML file on `data`. Runs that `out` holds already are reused or resumed.
 
-    `settings` beat the study's own. The result has the study's "folder" and its "results", as in tables.csv.
+    `jobs` runs go at a time, each in its own process; 0 fills the machine. After `hours`, all stop at a checkpoint.
+    `settings` beat the study's own. The result has the study's "folder", its "results" as in tables.csv, and the
+    names of the runs that are "unfinished".
     With `dry_run` it has only "runs": each one's "name", "folder" and estimated "seconds", 0 if it is finished.
 
     >>> options = {"test": "test-photos", "image_size": 8, "dry_run": True}
@@ -54,7 +63,8 @@ def study(
     3
     """
     ranks.join()
-    extent, grid = _Extent.parse({"seeds": seeds, "scale": scale}), definition.read(name)
+    extent, grid = _Extent.parse({"seeds": seeds, "scale": scale, "jobs": jobs, "hours": hours}), definition.read(name)
+    end = time.time() + 3600 * (extent.hours or math.inf)
     if len(grid.cells) * extent.seeds > MAX_RUNS:
         raise TailwiseError(f"That makes {len(grid.cells) * extent.seeds:,} runs; the limit is {MAX_RUNS:,}.")
     root, images = _claim(out), runs.Data(data, test)
@@ -75,16 +85,24 @@ def study(
     ranks.once(files.write, folder / STUDY, as_json(record.model_dump(mode="json")))
     if finished:
         log.info(f"{len(finished)} of {len(wanted)} runs are finished already.")
+    together = grid.jobs if extent.jobs is None else extent.jobs
+    together = together or (1 if ranks.count() > 1 else running.fitting(missing))
+    keep = {run.name: grid.keep_models for run in missing}
+    keep |= {run.levels_of.name: True for cell in by_cell.values() for run in cell if run.levels_of}
     for needs_levels in (False, True):
         share = _share([run for run in missing if bool(run.levels_of) == needs_levels], work)
         with ranks.apart():
-            failures = _carry_out(share, root / RUNS, record.failures)
+            failures = running.carry_out(share, root / RUNS, record.failures, together, end, keep)
         record.failures |= {name: cause for part in ranks.gathered(failures) for name, cause in part.items()}
     ranks.once(files.write, folder / STUDY, as_json(record.model_dump(mode="json")))
     ranks.once(page.write, root)
     if failed := [f"{run.label} ({record.failures[run.name]})" for run in missing if run.name in record.failures]:
         raise TailwiseError(f"{len(failed)} of {len(wanted)} runs failed, and {folder} has the rest: {some(failed, 3)}")
-    return {"folder": folder, "results": results(folder)}
+    if unfinished := [run.label for run in missing if not is_finished(root / RUNS / run.name)]:
+        log.info(
+            f"The time is up, with {len(unfinished)} of {len(wanted)} runs unfinished. To go on, repeat the command."
+        )
+    return {"folder": folder, "results": results(folder), "unfinished": unfinished}
 
 
 def _claim(out: str | os.PathLike[str]) -> Path:
@@ -118,30 +136,12 @@ def _share(missing: Sequence[Run], work: Mapping[str, float]) -> list[Run]:
     return [run for run in missing if run.name in own]
 
 
-def _carry_out(share: Sequence[Run], folder: Path, earlier: Mapping[str, str]) -> dict[str, str]:
-    """Return the cause of each failure."""
-    failures = {}
-    for number, run in enumerate(share, 1):
-        log.info(f"Run {number} of {len(share)}: {run.label}")
-        try:
-            if run.levels_of and run.levels_of.name in earlier:
-                raise TailwiseError("The run that it takes its levels from failed.")
-            run.carry_out(folder)
-        except Exception as error:  # whatever it is, such as a device out of memory, the other runs go on
-            cause = str(error) if isinstance(error, TailwiseError) else f"{type(error).__name__}: {error}"
-            failures[run.name] = " ".join(cause.split())
-            log.warning(f"{run.label} failed: {failures[run.name]}")
-    return failures
-
-
 def _record(
     grid: Definition, by_cell: Mapping[Place, list[Run]], data: runs.Data, extent: _Extent, settings: Mapping[str, Any]
 ) -> StudyRecord:
     kinds = {cell[0].protocol is not None for cell in by_cell.values()}
-    if len(kinds) > 1:
-        raise TailwiseError("Either all runs of a study are streams, with `tasks`, or none is.")
     published = {measure for cell in grid.cells.values() for measure in cell.published}
-    tables, plots = check_outputs(grid.tables, grid.plots, published, streams=True in kinds)
+    tables, plots = check_outputs(grid.tables, grid.plots, published, singles=kinds != {True}, streams=True in kinds)
     cells = [
         CellRecord(
             row=row,

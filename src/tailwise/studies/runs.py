@@ -73,8 +73,8 @@ class Run:
             cuts.task_sizes(len(listings["train"].classes), self.protocol.tasks, self.protocol.base)
         return listings
 
-    def carry_out(self, runs: Path) -> None:
-        """Start it or go on with it, in its own folder under `runs`."""
+    def arguments(self, runs: Path) -> dict[str, Any]:
+        """For `train` or `stream`. `runs` holds the finished run that it takes its levels from, if any."""
         given: dict[str, Any] = self.given | {"test": self.data.test, "recipe": self.recipe, "resume": True}
         if self.levels_of:
             given["levels"] = tailwise.load(runs / self.levels_of.name, device="cpu").levels
@@ -82,10 +82,7 @@ class Run:
             listing = self.listings()["train"]
             sizes = zip(listing.classes, listing.counts.tolist(), strict=True)
             given["levels"] = {name: self.group_levels[GROUPS.index(group_of(size))] for name, size in sizes}
-        if self.protocol:
-            tailwise.stream(self.data.data, runs / self.name, **self.protocol.model_dump(), **given)
-        else:
-            tailwise.train(self.data.data, runs / self.name, **given)
+        return given | (self.protocol.model_dump() if self.protocol else {})
 
 
 @contextmanager
@@ -136,6 +133,8 @@ def _run(name: str, given: dict[str, Any], number: int, scale: float, data: Data
         "levels": source.name if source else group_levels,
         "data": data.whole(settings.part(Reading))[1],
     }
+    if resolved.main.method.revision:
+        decisive["revision"] = resolved.main.method.revision
     if resolved.adapters:
         decisive["head"] = resolved.as_dict()["head_settings"]
     if settings.backbone not in OWN_BACKBONES:  # its own preprocessing stands in for what was not set
@@ -157,7 +156,7 @@ def selected(runs: Mapping[Place, list[Run]], filters: Sequence[str]) -> list[Ru
         places = [place for place in places if place in wanted]
     if runs and not places:
         raise TailwiseError("No run passes all of the filters. To take either of two, write them with a comma.")
-    chosen = [run for place in places for run in runs[place]]
+    chosen = [run for seed in zip(*(runs[place] for place in places), strict=True) for run in seed]  # one of each first
     return list({run.name: run for run in [*chosen, *(run.levels_of for run in chosen if run.levels_of)]}.values())
 
 

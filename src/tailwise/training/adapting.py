@@ -96,7 +96,8 @@ def train(
         f"{size:,} an epoch ({own.hardware})."
     )
     stages = _stages(own, _start(plan, taught.examples()), data, size)
-    network, levels = fitting.run(own, stages, 1, None, taught, scored, checkpoint)
+    task = lesson.Lesson(taught, taught.is_learnt, scored=scored, originals=[original])
+    network, levels = fitting.run(own, stages, task, checkpoint)
     return safetensors.torch.save(on_host(network.encoder.body.adapters.state_dict())), levels
 
 

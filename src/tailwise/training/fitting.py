@@ -15,6 +15,7 @@ from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
 from tailwise.data.catalogue import Catalogue
 from tailwise.data.examples import Embeddings, Examples
+from tailwise.data.originals import Originals
 from tailwise.engine import inference
 from tailwise.engine.checkpoint import Checkpoint
 from tailwise.engine.feed import Feed
@@ -60,9 +61,7 @@ def in_own_order(catalogue: Catalogue) -> Catalogue:
 def fit(plan: Plan, lesson: Lesson, checkpoint: Checkpoint | None = None) -> Fit:
     if relearns(plan, lesson):
         return fit_head(plan, lesson.catalogue, lesson.scored, checkpoint)
-    return _train(
-        plan, phase_of(plan, lesson), lesson.number, lesson.start, lesson.catalogue, lesson.scored, checkpoint
-    )
+    return _train(plan, phase_of(plan, lesson), lesson, checkpoint)
 
 
 def fit_head(
@@ -71,7 +70,8 @@ def fit_head(
     """A fresh head on the catalogue's embeddings, by any single-head method."""
     ordered = in_own_order(catalogue)
     whole = replace(catalogue, classes=ordered.classes)
-    result = _train(plan, Phase.first(plan.settings, ordered.examples()), 1, None, whole, scored or {}, checkpoint)
+    once = Lesson(whole, whole.is_learnt, scored=scored or {})
+    result = _train(plan, Phase.first(plan.settings, ordered.examples()), once, checkpoint)
     position = {name: label for label, name in enumerate(ordered.classes)}
     back = [position[name] for name in catalogue.classes]
     places = torch.tensor([range(len(back)), back])
@@ -101,24 +101,16 @@ def phase_of(plan: Plan, lesson: Lesson) -> Phase:
     )
 
 
-def _train(
-    plan: Plan,
-    phase: Phase,
-    number: int,
-    start: Start | None,
-    catalogue: Catalogue,
-    scored: Mapping[str, Scored],
-    checkpoint: Checkpoint | None,
-) -> Fit:
+def _train(plan: Plan, phase: Phase, lesson: Lesson, checkpoint: Checkpoint | None) -> Fit:
     settings, method, hardware = plan.settings, plan.method, plan.hardware
-    classes, seed = phase.new.classes, (settings.seed, number - 1)
+    classes, seed, start = phase.new.classes, (settings.seed, lesson.number - 1), lesson.start
     if start is not None and not len(phase.memory) and method.uses_memory:
         log.warning("This model kept no exemplars (memory=0), so it will forget much of what it knows.")
     exemplars = f" and {len(phase.memory):,} exemplars" if len(phase.memory) and method.uses_memory else ""
     log.info(
         f"Training {method.name} on {len(phase.new):,} images{exemplars} of {len(classes):,} classes ({hardware})."
     )
-    network, levels = run(plan, rebalanced(method, phase), number, start, catalogue, scored, checkpoint)
+    network, levels = run(plan, rebalanced(method, phase), lesson, checkpoint)
 
     def embed(examples: Examples) -> Tensor:
         return ranks.agreed(inference.features(network, Feed(examples, hardware.device), hardware))
@@ -131,23 +123,16 @@ def _train(
     return Fit(network, remembered.rows, levels, () if is_balanced else tuple(learnt.counts.tolist()))
 
 
-def run(
-    plan: Plan,
-    stages: Stages,
-    number: int,
-    start: Start | None,
-    catalogue: Catalogue,
-    scored: Mapping[str, Scored],
-    checkpoint: Checkpoint | None,
-) -> tuple[Classifier, np.ndarray]:
-    """The network that the stages of phase `number` end with, and the curriculum's levels."""
+def run(plan: Plan, stages: Stages, lesson: Lesson, checkpoint: Checkpoint | None) -> tuple[Classifier, np.ndarray]:
+    """The network that the stages end with, and the curriculum's levels."""
     settings, checkpoint = plan.settings, checkpoint or Checkpoint(None, {})
-    levels = _starting_levels(settings, catalogue.classes, start)
+    levels = _starting_levels(settings, lesson.catalogue.classes, lesson.start)
     curriculum = _curriculum(settings, levels) if settings.augment == "curriculum" else None
     board = checkpoint.path.parent if checkpoint.path and settings.tensorboard and ranks.writes() else None
     with tensorboard.logger(board, len(checkpoint.history)) as record:
-        scorer = _scorer(plan, scored, catalogue)
-        loop = Loop(plan.hardware, (settings.seed, number - 1), checkpoint, curriculum, scorer, record)
+        scorer, seed = _scorer(plan, lesson.scored, lesson.catalogue), (settings.seed, lesson.number - 1)
+        originals = Originals(lesson.catalogue, lesson.originals, settings) if settings.crop == "original" else None
+        loop = Loop(plan.hardware, seed, checkpoint, curriculum, scorer, record, originals)
         return loop.run(stages), levels
 
 

@@ -66,7 +66,7 @@ class Lesson:
 
     def without(self, rows: np.ndarray) -> "Lesson":
         """For a trial that must not learn `rows`, a mask."""
-        return Lesson(self.catalogue.select(~rows), self.is_new[~rows], self.start, self.number)
+        return Lesson(self.catalogue.select(~rows), self.is_new[~rows], self.start, self.number, {}, self.originals)
 
 
 def prepare(plan: Plan, arrival: Arrival, parent: Trained | None) -> Lesson:

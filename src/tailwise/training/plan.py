@@ -32,7 +32,7 @@ from tailwise.store.trained import Trained
 SHARED = {"pretrained"}.union(
     *(group.model_fields for group in (Architecture, Reading, Cutting, Validating, Remembering, Runtime))
 ) - {"head", "variant"}
-_KEPT = ("keep_copies", "memory")
+_KEPT = ("keep_copies", "memory", "crop")
 _PREPROCESSING = {*Framing.model_fields, "bgr", "mean", "std"}
 
 

@@ -22,10 +22,11 @@ class _PaddedShortcut(nn.Module):
 
 
 class _Block(nn.Module):
-    """It ends before its last ReLU, which the next block applies."""
+    """It ends before its last ReLU, which the next block applies unless it is told not to."""
 
     def __init__(self, inputs: int, width: int, conv_shortcuts: bool) -> None:
         super().__init__()
+        self.rectifies = True
         stride = 1 if width == inputs else 2
         self.conv1 = nn.Conv2d(inputs, width, 3, stride, padding=1, bias=False)
         self.norm1 = nn.BatchNorm2d(width)
@@ -40,7 +41,7 @@ class _Block(nn.Module):
             self.shortcut = _PaddedShortcut()
 
     def forward(self, maps: Tensor) -> Tensor:
-        maps = maps.relu_()
+        maps = maps.relu_() if self.rectifies else maps
         return self.norm2(self.conv2(self.norm1(self.conv1(maps)).relu_())).add_(self.shortcut(maps))
 
 
@@ -71,20 +72,25 @@ class ResNet32(nn.Module):
 
     width = 64
 
-    def __init__(self, conv_shortcuts: bool, last_relu: bool = True) -> None:
+    def __init__(self, conv_shortcuts: bool, last_relu: bool = True, relus_between_blocks: bool = True) -> None:
         super().__init__()
         self.stem, self.end = _stem(), nn.ReLU(inplace=True) if last_relu else nn.Identity()
         self.stages = nn.Sequential(*(_stage(*widths, conv_shortcuts) for widths in ((16, 16), (16, 32), (32, 64))))
+        self.suits_kernels = relus_between_blocks
+        for block in [module for module in self.modules() if isinstance(module, _Block)][
+            1:
+        ]:  # the first has the stem's
+            block.rectifies = relus_between_blocks
         _initialise(self, "fan_out" if conv_shortcuts else "fan_in")
 
     def forward(self, images: Tensor) -> Tensor:
-        if fast := stages.covering(self, images):
+        if fast := self.suits_kernels and stages.covering(self, images):
             return pooled(self._on_kernels(fast, images, relu=True)[-1])
         return pooled(self.end(self.stages(self.stem(images))))
 
     def maps(self, images: Tensor) -> list[Tensor]:
         """Each stage's output before its ReLU; the last as it is pooled."""
-        if fast := stages.covering(self, images):
+        if fast := self.suits_kernels and stages.covering(self, images):
             return self._on_kernels(fast, images, relu=False)
         maps = [self.stem(images)]
         for stage in self.stages:
@@ -101,22 +107,25 @@ class ResNet32(nn.Module):
 
 
 class ExpertResNet32(nn.Module):
-    """RIDE's network: one first stage, and narrower later stages for each expert. Their features lie side by side."""
+    """One first stage, and later stages for each expert. Their features lie side by side.
 
-    width = EXPERTS * 48
+    RIDE's are narrow, with 1×1 shortcuts. BalPoE's are `wide`, which is as in ResNet-32.
+    """
 
-    def __init__(self) -> None:
+    def __init__(self, wide: bool = False) -> None:
         super().__init__()
+        middle, last = (32, 64) if wide else (24, 48)
+        self.width, self.wide = EXPERTS * last, wide
         self.shared = nn.Sequential(_stem(), _stage(16, 16, True))
         self.experts: Any = nn.ModuleList(
-            nn.Sequential(_stage(16, 24, True), _stage(24, 48, True)) for _ in range(EXPERTS)
+            nn.Sequential(_stage(16, middle, not wide), _stage(middle, last, not wide)) for _ in range(EXPERTS)
         )
         _initialise(self, "fan_in")
 
     def forward(self, images: Tensor) -> Tensor:
         fast = stages.covering(self, images)
         shared = stages.first(fast, self.shared[0], self.shared[1], images, relu=True) if fast else self.shared(images)
-        if fast and fast.COVERS_EXPERTS:
+        if fast and (self.wide or fast.COVERS_EXPERTS):
             later = partial(stages.later, fast, relu=True)
             return torch.cat([pooled(later(third, later(second, shared))) for second, third in self.experts], 1)
         return torch.cat([pooled(expert(shared.clone()).relu_()) for expert in self.experts], 1)

@@ -15,23 +15,29 @@ from tailwise.studies.results.grid import Grid, Result
 
 
 def check_outputs(
-    tabulated: Sequence[str] | None, plotted: Sequence[str] | None, published: Iterable[str], *, streams: bool
+    tabulated: Sequence[str] | None,
+    plotted: Sequence[str] | None,
+    published: Iterable[str],
+    *,
+    singles: bool,
+    streams: bool,
 ) -> tuple[list[str], list[str]]:
     """The names of a study's tables and plots, which have defaults."""
-    known, drawn = (measures.OF_STREAMS, plots.OF_STREAMS) if streams else (measures.OF_RUNS, plots.OF_RUNS)
+    known = [*(measures.OF_RUNS if singles else ()), *(measures.OF_STREAMS if streams else ())]
+    drawn = plots.OF_RUNS if singles else plots.OF_STREAMS
 
     def checked(kind: str, names: Iterable[str], choices: Sequence[str]) -> list[str]:
         names = list(dict.fromkeys(map(toml.as_key, names)))
         for name in set(names) - set(choices):
-            raise unknown(f"{kind} for {'streams' if streams else 'single runs'}:", name, choices)
+            raise unknown(f"{kind} for {'single runs' if singles else 'streams'}:", name, choices)
         return names
 
-    usual = ["average_accuracy", "final_accuracy", "forgetting"] if streams else ["accuracy", "balanced_accuracy"]
+    usual = ["accuracy", "balanced_accuracy"] * singles + ["average_accuracy", "final_accuracy", "forgetting"] * streams
     checked("published measure", published, list(known))
     return (
         checked("table", usual if tabulated is None else tabulated, list(known)),
         checked(
-            "plot", ["phases" if streams else "balanced_accuracy"] if plotted is None else plotted, [*known, *drawn]
+            "plot", ["balanced_accuracy" if singles else "phases"] if plotted is None else plotted, [*known, *drawn]
         ),
     )
 

@@ -9,7 +9,8 @@ from tailwise.metrics.scores import main_split
 from tailwise.report.schema import check
 from tailwise.store.records import HISTORY, METRICS, Records, parse
 from tailwise.studies.records import RUNS, CellRecord, StudyRecord, is_finished
-from tailwise.studies.results.measures import MEASURES, Metrics
+from tailwise.studies.results import measures
+from tailwise.studies.results.measures import Metrics
 
 
 class Result(NamedTuple):
@@ -65,7 +66,7 @@ class Grid:
 
     def _by_seed(self, measure: str, cell: CellRecord) -> list[float | None]:
         def read(of: CellRecord) -> list[float | None]:
-            return [MEASURES[measure].read(self._metrics[name]) if name in self._metrics else None for name in of.runs]
+            return [measures.read(measure, self._metrics[name]) if name in self._metrics else None for name in of.runs]
 
         if measure != "gain":
             return read(cell)

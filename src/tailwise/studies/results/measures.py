@@ -81,3 +81,9 @@ OF_STREAMS = {
     **_OF_BOTH,
 }
 MEASURES = OF_RUNS | OF_STREAMS
+
+
+def read(name: str, metrics: Metrics) -> float | None:
+    """None if the measure is for the other kind of run."""
+    own = OF_STREAMS if "phases" in metrics else OF_RUNS
+    return own[name].read(metrics) if name in own else None
