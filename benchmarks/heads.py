@@ -45,7 +45,13 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         path = {name: Path(scratch) / f"{name}.csv" for name in ("all", "early", "late", "held")}
-        common = {"test": path["held"], "images": arguments.train.parent, "validation": 0, "evaluate_every": 0}
+        common = {
+            "test": path["held"],
+            "images": arguments.train.parent,
+            "recipe": "frozen",
+            "validation": 0,
+            "evaluate_every": 0,
+        }
         common["backbone"] = arguments.backbone
         for kept, held in StratifiedGroupKFold(5, shuffle=True, random_state=0).split(labels, labels, groups):
             part, is_late = table.take(kept), pc.field("label").isin(late)

@@ -1,4 +1,4 @@
-"""Time `tailwise train` with no options against the backbone's bare forward passes, and a second run.
+"""Time `tailwise train --recipe frozen` against the backbone's bare forward passes, and a second run.
 
 A machine's speed drifts, so the command is paused at intervals, and the bare passes are sampled in those pauses.
 """
@@ -22,7 +22,7 @@ from transformers import AutoModel
 from tailwise.engine.hardware import Hardware
 from tailwise.settings import Runtime, recipes
 
-SLICE = 90
+SLICE = 120
 
 
 def bare_passes(hardware: Hardware, images: int = 16, batch: int = 8) -> Callable[[], float]:
@@ -71,25 +71,33 @@ def main() -> None:
     parser.add_argument("train")
     parser.add_argument("test")
     parser.add_argument("--cache", type=Path, help="an empty folder to leave the features in")
+    parser.add_argument("--out", type=Path, help="a folder to leave the model in")
     arguments = parser.parse_args()
     hardware = Hardware.choose(Runtime())
-    sample = bare_passes(hardware)
-    bare = [sample()]
+    samplers = {name: bare_passes(Hardware(hardware.device, name)) for name in {"float32", hardware.precision}}
+    bare = {name: [] for name in samplers}
+
+    def sample() -> None:
+        for name, sampler in samplers.items():
+            bare[name].append(sampler())
+
+    sample()
     with tempfile.TemporaryDirectory() as scratch:
-        out, cache = Path(scratch) / "model", arguments.cache or Path(scratch) / "cache"
-        command = "train", arguments.train, "--test", arguments.test, "--out", out, "--overwrite"
-        first = timed(*command, cache=cache, in_pauses=lambda: bare.append(sample()))
-        second = timed(*command, "--method", "balanced-softmax", cache=cache)
+        out, cache = arguments.out or Path(scratch) / "model", arguments.cache or Path(scratch) / "cache"
+        command = "train", arguments.train, "--test", arguments.test, "--recipe", "frozen", "--out", out, "--overwrite"
+        first = timed(*command, cache=cache, in_pauses=sample)
+        second = timed(*command, cache=cache)
         classes = json.loads((out / "metrics.json").read_bytes())["test"]["classes"].values()
     images = sum(row["training_count"] + row["support"] for row in classes)
-    bare_seconds = images * harmonic_mean(bare)  # samples are even in time, so it is their speeds that average
+    # Samples are even in time, so it is their speeds that average.
+    bare_seconds = {name: round(images * harmonic_mean(samples), 1) for name, samples in bare.items()}
     report = {
         "hardware": hardware.describe(),
         "images": images,
-        "bare_seconds": round(bare_seconds, 1),
-        "bare_seconds_by_sample": [round(images * seconds) for seconds in bare],
+        "bare_seconds": bare_seconds,
+        "bare_seconds_by_sample": [round(images * seconds) for seconds in bare["float32"]],
         "command_seconds": first,
-        "ratio": round(first / bare_seconds, 2),
+        "speed_up": {name: round(seconds / first, 2) for name, seconds in bare_seconds.items()},
         "second_run_seconds": second,
         "peak_gb": peak_gb(),
     }

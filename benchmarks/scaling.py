@@ -39,7 +39,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             photos, out, cache = (Path(scratch) / name for name in ("photos", "model", "cache"))
             images = multiply(arguments.train, copies, photos)
-            seconds = timed("train", photos, "--backbone", arguments.backbone, "--out", out, cache=cache)
+            seconds = timed(
+                "train", photos, "--recipe", "frozen", "--backbone", arguments.backbone, "--out", out, cache=cache
+            )
         runs.append({"images": images, "seconds": seconds, "peak_gb": peak_gb()})
     hardware = Hardware.choose(Runtime()).describe()
     print(json.dumps({"hardware": hardware, "backbone": arguments.backbone, "runs": runs}, indent=2))

@@ -46,7 +46,7 @@ def planted(table: pd.DataFrame, seed: int) -> dict:
     rows = rng.choice(len(table), 100, replace=False)
     changed.loc[rows, "label"] = [rng.choice([c for c in classes if c != label]) for label in table.label[rows]]
     wrong = {Path(path).name for path in table.path[rows]}
-    names = [Path(doubt.path).name for doubt in tailwise.train(changed, validation=0).review()]
+    names = [Path(doubt.path).name for doubt in tailwise.train(changed, recipe="frozen", validation=0).review()]
     return {f"first_{count}": len(wrong.intersection(names[:count])) for count in (100, 200)}
 
 
@@ -63,7 +63,7 @@ def main() -> None:
         for path in (arguments.train, arguments.test)
     )
     with tempfile.TemporaryDirectory() as scratch:
-        model = tailwise.train(train, folder := Path(scratch) / "model", test=test)
+        model = tailwise.train(train, folder := Path(scratch) / "model", recipe="frozen", test=test)
         seconds = {
             "edit": timed(
                 "edit", folder, "--out", folder.with_name("edited"), "--drop", model.classes[0], cache=cache_folder()
@@ -84,7 +84,9 @@ def main() -> None:
         "hardware": model.metrics["hardware"],
         "forecast": forecast(model),
         "forecast_on_bursts": forecast(
-            tailwise.train(bursts(train.groupby("label").head(20)), test=test.groupby("label").head(40), **small)
+            tailwise.train(
+                bursts(train.groupby("label").head(20)), test=test.groupby("label").head(40), recipe="frozen", **small
+            )
         ),
         "turned_away": {
             "own": model.metrics["test"]["turned_away"],

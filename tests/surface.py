@@ -33,7 +33,12 @@ def _members(path, value):
     elif dataclasses.is_dataclass(value):
         yield path, [field.name for field in dataclasses.fields(value)]
     elif inspect.isclass(value) and value.__name__ not in HELD_BY_THE_DOCS:
-        public = {name: member for name, member in vars(value).items() if not name.startswith("_")}
+        public = {
+            name: member
+            for kind in value.__mro__[::-1]
+            for name, member in vars(kind).items()
+            if not name.startswith("_") and kind.__module__.startswith("tailwise")
+        }
         yield path, list(public)
         if "__init__" in vars(value) and value.__name__ != "Model":  # a model comes only from our functions
             public["__init__"] = value.__init__

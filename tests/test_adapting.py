@@ -21,6 +21,7 @@ from tailwise.augment.pipeline import augment
 from tailwise.data.listing import Labelled
 from tailwise.data.pictures import to_pixels
 from tailwise.engine import samplers
+from tailwise.engine.optimisers import Optimiser
 from tailwise.engine.step import Step
 from tailwise.methods import METHODS
 from tailwise.networks import adapters
@@ -201,7 +202,7 @@ def test_it_extends_edits_reviews_and_exports_with_no_photo_kept(adapted, tmp_pa
     assert [answer.label for answer in answers] == labels
     assert more.edit(drop="green").classes == ["blue", "red", "yellow"] and "cannot unlearn" in caplog.text
     wrong = more.extend((colours({"green": 1}, seed=5)[0], ["red"]))
-    assert ("image 0", "red") in [(doubt.path, doubt.label) for doubt in wrong.review()]
+    assert ("image 0 (2)", "red") in [(doubt.path, doubt.label) for doubt in wrong.review()]
 
     more.export(tmp_path / "model.onnx", always_answer=True)
     pixels = np.stack([to_pixels(image, more._trained.network.architecture) for image in images])
@@ -266,3 +267,16 @@ def test_what_cannot_work_is_refused(adapt, adapted, backbones, tmp_path):
     assert not (tmp_path / "run").exists()
     with pytest.raises(TailwiseError, match="leave out --recipe"):
         tailwise.load(adapted / "model").extend(DATA, recipe="adapt")
+
+
+def test_one_cycle_follows_pytorchs_warm_up_and_cosine(adapt, monkeypatch):
+    rates, set_rate = [], Optimiser.set_rate
+    monkeypatch.setattr(Optimiser, "set_rate", lambda self, rate: rates.append(rate) or set_rate(self, rate))
+    tailwise.train(colours({"red": 8, "blue": 8}), **adapt | {"epochs": 8, "batch_size": 4, "validation": 0})
+    optimiser = torch.optim.SGD([torch.zeros(1)], 0.004)
+    cosine, theirs = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 48), []  # in half steps
+    for _ in range(48):
+        optimiser.step()
+        cosine.step()
+        theirs += cosine.get_last_lr()
+    np.testing.assert_allclose(rates[:32], [*(0.004 * (np.arange(8) + 0.5) / 8), *theirs[::2]], rtol=1e-6)

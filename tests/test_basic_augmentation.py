@@ -108,9 +108,9 @@ def test_the_imagenet_recipes_crop_from_the_whole_original(shallow, monkeypatch)
         "epochs": 4,
         "colour_jitter": 0,
     }
-    model = tailwise.train((images, ["a"] * 6 + ["b"] * 6), **settings)
+    model = tailwise.train((images, ["a"] * 6 + ["b"] * 6), keep_copies=True, **settings)
     brightest, labels = torch.cat([b.images.flatten(1).amax(1) for b in seen]), torch.cat([b.labels for b in seen])
     assert not model._trained.catalogue.memory.values().any() and (brightest >= 200).sum() > 10
     assert ((brightest >= 206) == (labels == 1))[(brightest >= 200) & (labels == 0)].all()
-    model.extend((images[:3] // 2, ["c"] * 3), **ON_CPU)  # the exemplars' originals are gone
+    model.extend((images[:3] // 2, ["c"] * 3), keep_copies=True, **ON_CPU)  # the exemplars' originals are gone
     assert seen[-1].images[seen[-1].labels < 2].max() == 0

@@ -11,6 +11,7 @@ import pytest
 import typer.main
 
 import tailwise
+from benchmarks import papers
 from tailwise import TailwiseError
 from tailwise.cli.main import app
 from tailwise.cli.options import _assignment
@@ -67,6 +68,12 @@ def test_links_lead_somewhere_and_commands_parse(page):
             choosing.resolve(given["recipe"] or "auto", settings | dict(map(_assignment, given["set"] or ())))
         if name == "study":
             definition.read(given["name"])
+
+
+def test_the_claims_and_the_marks_on_methods_follow_the_records():
+    assert papers.PAGE.read_text(encoding="utf-8") == papers.page(), "Run `python -m benchmarks.papers`."
+    marked = set(re.findall(r"`([\w-]+)`\S* ✓", (ROOT / "docs" / "methods.md").read_text(encoding="utf-8")))
+    assert marked == papers.reproduced() == {name for name, method in METHODS.items() if method.reproduced}
 
 
 def anchors(page):

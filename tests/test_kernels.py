@@ -17,7 +17,7 @@ from tests.test_winograd import pytestmark  # noqa: F401
 DATA, FULL_SIZE = colours({"red": 9, "green": 6}), QUICK | {"image_size": 32, "epochs": 2}
 
 
-@pytest.mark.parametrize("method", ["ce", "ride", "podnet"])
+@pytest.mark.parametrize("method", ["ce", "ride", "lucir", "balpoe"])
 @pytest.mark.usefixtures("shallow")
 def test_they_are_used_unasked_named_in_the_record_and_resume_exactly(method, tmp_path, monkeypatch):
     calls, call = [], winograd._call

@@ -232,7 +232,7 @@ def test_proco_keeps_the_last_epoch_and_this_one(rng):
     for epoch in range(3):
         objective.start_epoch(epoch)
         views = stage.views(IMAGES, rng)
-        expected, seen = ce(outputs(stage.network)[1] + prior).mean(), seen[-2:]
+        expected, seen = ce(array(stage.network.eval()(IMAGES).logits) + prior).mean(), seen[-2:]
         for view in views.unbind(1):
             seen.append(points := unit(array(objective.project(stage.network(view).features))))
             means = np.array([np.mean([part[c == LABELS] for part in seen], (0, 1)) for c in (0, 1, 3, 4, 5, 6)])

@@ -70,7 +70,7 @@ def test_onnxruntime_fed_as_documented_agrees_with_predict(kind, frozen, cli, rn
     for path, size in zip(paths, [(300, 200), (9, 30), (16, 16)], strict=True):
         Image.fromarray(rng.integers(0, 256, (3, 3, 3), dtype=np.uint8)).resize(size).save(path)
     session = onnxruntime.InferenceSession(out)
-    exec(*examples("predicting.md"), documented := {})
+    exec(*examples("shipping.md"), documented := {})
     answers = documented["classify"](session, paths)
     expected = model.predict(paths, prior="training")
     assert answers == [(p.label, pytest.approx(p.confidence, abs=1e-4)) for p in expected]
@@ -88,7 +88,7 @@ def test_every_kind_of_head_reaches_onnx(method, cli, tmp_path):
     (model if method in ("ride", "ldam", "bcl") else model.extend(colours({"pink": 20}), **ON_CPU)).save(tmp_path / "m")
     assert cli("export", tmp_path / "m", "--out", tmp_path / "model.onnx").status == 0
     paths = sorted(write_folders(tmp_path / "new", *colours({"red": 2, "pink": 2}, seed=1)).glob("*/*"))
-    exec(*examples("predicting.md"), documented := {})
+    exec(*examples("shipping.md"), documented := {})
     answers = documented["classify"](onnxruntime.InferenceSession(tmp_path / "model.onnx"), paths)
     expected = tailwise.load(tmp_path / "m", **ON_CPU).predict(paths)
     assert answers == [(p.label, pytest.approx(p.confidence, abs=1e-4)) for p in expected]

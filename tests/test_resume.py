@@ -99,7 +99,7 @@ def test_a_disk_that_fills_at_any_write_leaves_a_whole_model_and_a_run_that_resu
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):
-    monkeypatch.setattr("tailwise.engine.epochs.learning_rate", lambda settings, epoch: [0.01, 1e30][epoch])
+    monkeypatch.setattr("tailwise.engine.epochs.learning_rate", lambda settings, epoch, done: [0.01, 1e30][epoch])
     with pytest.raises(TailwiseError, match=r"finite in epoch 2.*last good checkpoint"):
         tailwise.train(DATA, tmp_path / "model", **QUICK)
     checkpoint = Checkpoint.read(tmp_path / "model" / "checkpoint.safetensors")

@@ -72,6 +72,7 @@ def test_the_card_tells_of_classes_scores_and_the_licence(frozen, cli, tmp_path)
     assert f"({low:.1%} to {high:.1%})" in card.text and "| \\<b\\>\\|\\[a\\](b) | 20 " in card.text
     assert "--overwrite" in cli("share", tmp_path / "model", "--out", tmp_path / "shared").err
     assert "never changes" in cli("share", tmp_path / "model", "--out", tmp_path / "model", "--overwrite").err
+    assert "not replaced" in cli("share", tmp_path / "model", "--out", backbone, "--overwrite").err
     assert "either" in cli("share", tmp_path / "model").err
 
 

@@ -168,7 +168,7 @@ def test_a_dry_run_writes_nothing_and_its_work_follows_the_images_and_epochs(cli
         ("", '[rows]\nfine = {}\nbad = { method = "focl" }', {}, "For bad: .*'focal'"),
         ("", "[rows]\nfine = {}\nbad = { classes = 9 }", {}, "For bad, seed 0: Cannot keep 9"),
         ("", "[rows]\na = { tasks = 7 }", {}, "Cannot make 7 tasks"),
-        ("", "[rows]\na = { tasks = 1 }\nb = {}", {}, "Either all"),
+        ("", TWO, {"hours": 0}, "hours"),
         ("", '[rows]\na = { order = "ordered" }', {}, "need `tasks`"),
         ("", '[rows]\na = { versus = "plane" }\nplain = {}', {}, "Did you mean 'plain'"),
         ("", '[rows]\na = { levels_of = "a" }', {}, "its own levels"),
@@ -230,7 +230,7 @@ def test_every_shipped_study_has_valid_settings(name):
         own = {
             key: value for key, value in cell.settings.items() if key not in ("tasks", "base", "order", "group_levels")
         }
-        assert resolving.for_training(own.pop("recipe"), own).settings.epochs in (60, 90, 100, 160, 200)
+        assert resolving.for_training(own.pop("recipe"), own).settings.epochs in (40, 60, 90, 100, 160, 200, 400)
 
 
 @pytest.mark.slow

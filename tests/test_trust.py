@@ -167,7 +167,7 @@ def test_an_operating_point_is_saved_exported_and_kept(cli, frozen, tmp_path):
 
     model.export(tmp_path / "m.onnx")
     paths = sorted(write_folders(tmp_path / "test", [STRANGE, *test[0][:40]], ["x"] * 41).glob("*/*"))
-    exec(*examples("predicting.md"), documented := {})
+    exec(*examples("shipping.md"), documented := {})
     exported, expected = (
         documented["classify"](onnxruntime.InferenceSession(tmp_path / "m.onnx"), paths),
         model.predict(paths),

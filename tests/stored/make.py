@@ -41,11 +41,12 @@ def store_studies(out, scratch):
 def main():
     with tempfile.TemporaryDirectory() as scratch, mock.patch("tailwise.report.write"):
         root, backbones = Path(scratch) / "examples", write_backbones(Path(scratch))
-        frozen = ON_CPU | {"backbone": backbones["transformers"], "epochs": 2}
-        examples = {name: QUICK | {"method": name} for name in ("ride", "mafdrc", "podnet")}
+        frozen = ON_CPU | {"recipe": "frozen", "backbone": backbones["transformers"], "epochs": 2}
+        examples = {name: QUICK | {"method": name} for name in ("ride", "mafdrc", "podnet", "balpoe")}
         examples["resnet32-conv"] = QUICK | {"recipe": "cifar-incremental", "method": "replay", "rebalance": "lws"}
         examples["timm"] = ON_CPU | {"recipe": "finetune", "backbone": backbones["timm"], "epochs": 1}
         examples |= {name: frozen | {"method": name} for name in ("ce", "icarl", "il2m", "lucir", "ncm", "ridge")}
+        examples["adapt"] = frozen | {"recipe": "adapt"}
         expected = {}
         for name, settings in examples.items():
             model = tailwise.train(DATA, **settings).extend(NEW, test=TEST, **ON_CPU)

@@ -32,6 +32,10 @@ def check(trained: Trained) -> None:
 
 def write(trained: Trained, out: Path, name: str) -> None:
     """`name` is what the card tells its readers to load."""
+    if (out / CARD).exists() and b"library_name: tailwise" not in (out / CARD).read_bytes():
+        raise TailwiseError(
+            f"{out / CARD} is not a model card of tailwise's, so it is not replaced. Choose another folder."
+        )
     labels = np.array(trained.classes, dtype=object).repeat(trained.catalogue.counts)
     catalogue = replace(trained.catalogue.keeping(np.arange(0)), entries=blank_entries(labels))
     settings = {key: value for key, value in trained.run["settings"].items() if key not in Reading.model_fields}

@@ -32,7 +32,7 @@ from tailwise.store.trained import Trained
 SHARED = {"pretrained"}.union(
     *(group.model_fields for group in (Architecture, Reading, Cutting, Validating, Remembering, Runtime))
 ) - {"head", "variant"}
-_KEPT = ("keep_copies", "memory", "crop")
+_KEPT = ("keep_copies", "memory")
 _PREPROCESSING = {*Framing.model_fields, "bgr", "mean", "std"}
 
 
@@ -71,7 +71,8 @@ class Plan:
 
     def resuming(self, begun: Mapping[str, Any] | None) -> "Plan":
         """A run goes on as it began where a default has changed since, unless the user says otherwise."""
-        kept = {name: begun[name] for name in _KEPT if name not in self.given} if begun else {}
+        names = _KEPT if self.settings.frozen else (*_KEPT, "crop")
+        kept = {name: begun[name] for name in names if name not in self.given} if begun else {}
         return replace(self, settings=self.settings.model_copy(update=kept))
 
     def with_range(self, training: Listing) -> "Plan":
@@ -103,7 +104,7 @@ class Plan:
             if self.adapters and not encoder.is_adaptable:
                 raise TailwiseError(
                     f"Adapters go beside a transformer's MLPs, and {settings.backbone} has none. Leave out --backbone, "
-                    "or use --recipe frozen or finetune."
+                    "or use --recipe frozen."
                 )
             return replace(self, settings=settings, encoder=encoder, licence=source.licence)
         backbone = Pretrained(source, settings.image_size, settings.seed)

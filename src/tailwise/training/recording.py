@@ -48,7 +48,7 @@ def of_run(plan: Plan, trained: Trained, history: Sequence[Mapping[str, Any]], n
         "weight_norms": dict(zip(trained.classes, weight_norms(network.head.weight), strict=True)),
         "training_images": new_images,
         "epoch_seconds": round(sum(sum(record["seconds"].values()) for record in history), 1),
-        "hardware": plan.main.hardware.describe(),
+        "hardware": plan.main.hardware.describe() | ({"encoder": plan.encoder.precision} if plan.encoder else {}),
         "versions": versions(),
         "settings": plan.as_dict(),
         "class_counts": dict(zip(trained.classes, trained.catalogue.counts.tolist(), strict=True)),
