@@ -99,7 +99,7 @@ def test_remix_gives_the_target_to_a_much_rarer_class(rng):
 def test_the_imagenet_recipes_crop_from_the_whole_original(shallow, monkeypatch):
     """Only the ends of these wide images are bright, and the central square has none of that."""
     images, seen, step = np.zeros((12, 24, 72, 3), np.uint8), [], Step.forward
-    images[:, :, :18] = images[:, :, -18:] = 200 + np.arange(12)[:, None, None, None]
+    images[:, :, :18] = images[:, :, -18:] = np.repeat([150, 230], 6)[:, None, None, None]
     monkeypatch.setattr(Step, "forward", lambda self, batch: seen.append(batch) or step(self, batch))
     settings = ON_CPU | {
         "recipe": "imagenet-lt",
@@ -110,7 +110,7 @@ def test_the_imagenet_recipes_crop_from_the_whole_original(shallow, monkeypatch)
     }
     model = tailwise.train((images, ["a"] * 6 + ["b"] * 6), keep_copies=True, **settings)
     brightest, labels = torch.cat([b.images.flatten(1).amax(1) for b in seen]), torch.cat([b.labels for b in seen])
-    assert not model._trained.catalogue.memory.values().any() and (brightest >= 200).sum() > 10
-    assert ((brightest >= 206) == (labels == 1))[(brightest >= 200) & (labels == 0)].all()
+    assert not model._trained.catalogue.memory.values().any() and (brightest > 100).sum() > 10
+    assert brightest[labels == 0].max() < 190 < brightest[labels == 1].max()
     model.extend((images[:3] // 2, ["c"] * 3), keep_copies=True, **ON_CPU)  # the exemplars' originals are gone
     assert seen[-1].images[seen[-1].labels < 2].max() == 0

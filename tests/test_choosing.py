@@ -41,6 +41,7 @@ def auto(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
     """The recipes' own schedule, but shorter."""
+    monkeypatch.setattr(trial, "_MOST_EPOCHS", 4)
     read, shorter = toml.read, {"epochs": 5, "learning_rate": 0.02}
     monkeypatch.setattr(toml, "read", lambda path, kind: read(path, kind) | (shorter if path.stem == "adapt" else {}))
 
@@ -76,6 +77,13 @@ def test_small_images_are_enlarged_where_that_pays(auto, monkeypatch):
     monkeypatch.setattr(trial.Trial, "adapted", lambda self, plan: self._outcome(0.81))  # within the noise
     settings = tailwise.train(EASY, **auto).settings
     assert (settings["adapter_width"], settings["image_size"]) == (0, 16)
+
+
+def test_adapting_is_tried_on_few_patches_and_then_done_at_full_size(auto, monkeypatch):
+    monkeypatch.setattr(trial, "_MOST_PATCHES", 4)
+    monkeypatch.setattr(trial.Trial, "adapted", lambda self, plan: self._outcome(plan.settings.image_size == 8))
+    settings = tailwise.train(dots(160, side=20), **auto).settings
+    assert (settings["adapter_width"], settings["image_size"]) == (16, 16)
 
 
 def test_a_backbone_that_cannot_be_adapted_gets_frozen(backbones):

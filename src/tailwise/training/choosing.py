@@ -114,15 +114,16 @@ def _best(request: Request, frozen: Plan, training: Listing) -> tuple[Plan, str,
         with ranks.in_turn(), progress.hushed():
             return request.plan(base, **chosen).with_backbone().with_range(training)
 
-    def snug(base: str, plan: Plan) -> Plan:
-        """At a size that does not blow up small images, if the backbone takes it."""
-        if (size := side and trial.snug_size(plan, side)) is None:
-            return plan
+    def resized(base: str, plan: Plan, size: int | None) -> Plan:
+        """`plan` itself, if there is no `size` or the backbone refuses it."""
         try:
-            smaller = ready(base, image_size=size)
+            smaller = ready(base, image_size=size) if size else plan
             return smaller if smaller.encoder and smaller.encoder.body else plan
         except TailwiseError:
             return plan
+
+    def snug(base: str, plan: Plan) -> Plan:
+        return resized(base, plan, side and trial.snug_size(plan, side))
 
     small, adapt = snug("frozen", frozen), snug("adapt", ready("adapt"))
     log.info(f"Trying what suits these images, on {len(sample):,} of them.")
@@ -136,16 +137,19 @@ def _best(request: Request, frozen: Plan, training: Listing) -> tuple[Plan, str,
     if small is not frozen and outcomes[0][1].score < _NOTHING_TO_GAIN:
         outcomes.append((frozen, test.frozen(fast(frozen))))
     if all(outcome.score < _NOTHING_TO_GAIN for _, outcome in outcomes):
-        if "quarter_turns" not in request.wishes() and symmetries.lie_at_any_angle(adapt, training):
+        tried = resized("adapt", adapt, side and trial.brief_size(adapt))
+        if "quarter_turns" not in request.wishes() and symmetries.lie_at_any_angle(tried, training):
             log.info("The images lie at any angle, so the adapters also learn from them turned.")
-            adapt = ready("adapt", image_size=adapt.settings.image_size, quarter_turns=True)
-        outcomes.append((adapt, test.adapted(adapt)))
+            adapt, tried = (
+                ready("adapt", image_size=p.settings.image_size, quarter_turns=True) for p in (adapt, tried)
+            )
+        outcomes.append((tried, test.adapted(tried)))
     best, leading = outcomes[0]
     for plan, outcome in outcomes[1:]:  # each takes longer than the first, and must earn that
         if outcome.beats(leading):
             best, leading = plan, outcome
     scores = {_name(plan): outcome.score for plan, outcome in outcomes}
-    return best, _reason(scores, leading), scores
+    return adapt if best.adapters else best, _reason(scores, leading), scores
 
 
 def _reason(scores: Mapping[str, float], leading: Outcome) -> str:

@@ -25,8 +25,9 @@ from tailwise.training import adapting, cataloguing, encoding, fitting, lesson
 from tailwise.training.plan import Plan
 
 FEWEST = 150
-_IMAGES, _CLASSES, _HELD_OUT, _FEWEST_HELD_OUT, _EPOCHS = 1500, 40, 1 / 3, 30, 4
-_LEAST_PATCHES = 6  # along a side
+_IMAGES, _CLASSES, _HELD_OUT, _FEWEST_HELD_OUT = 1500, 40, 1 / 3, 30
+_STEPPED, _MOST_EPOCHS = 4000, 12  # images through the adapters' steps
+_LEAST_PATCHES, _MOST_PATCHES = 6, 10  # along a side: for any run, and for a trial of adapting
 
 
 def sample(training: Listing, seed: int) -> Listing:
@@ -52,6 +53,13 @@ def snug_size(plan: Plan, side: int) -> int | None:
     patch = plan.encoder.body.backbone.patch_size
     size = patch * max(_LEAST_PATCHES, -(-side // patch))
     return size if size <= 0.75 * plan.settings.image_size else None
+
+
+def brief_size(plan: Plan) -> int | None:
+    """A smaller size for a trial of adapting, which at full size would take as long as all of `frozen`."""
+    assert plan.encoder is not None
+    size = _MOST_PATCHES * plan.encoder.body.backbone.patch_size
+    return size if size < plan.settings.image_size else None
 
 
 class Outcome(NamedTuple):
@@ -93,7 +101,8 @@ class Trial:
     def adapted(self, plan: Plan) -> Outcome:
         """Its checkpoint is in the cache, so that a trial is neither lost to an interruption nor ever repeated."""
         assert plan.adapters is not None and plan.encoder is not None
-        brief = {"epochs": _EPOCHS, "evaluate_every": _EPOCHS, "epoch_share": 1, "tensorboard": False}
+        epochs = min(_MOST_EPOCHS, round(_STEPPED / len(self.taught)))
+        brief = {"epochs": epochs, "evaluate_every": epochs, "epoch_share": 1, "tensorboard": False}
         plan = replace(plan, adapters=replace(plan.adapters, settings=plan.adapters.settings.model_copy(update=brief)))
         taught, held, loaded = self._under(plan)
         about = [plan.main.as_dict(), plan.encoder.identity, *map(adapting.digest, (taught, held))]  # type: ignore[union-attr]
@@ -102,7 +111,7 @@ class Trial:
         with suppress(TailwiseError):  # a damaged one is made anew
             checkpoint = Checkpoint.read(path) if path.exists() else checkpoint
         checkpoint = ranks.gathered(checkpoint)[0]
-        if len(checkpoint.history) < _EPOCHS:
+        if len(checkpoint.history) < epochs:
             adapting.train(plan, taught, held, loaded, checkpoint)
         return self._outcome(checkpoint.history[-1]["validation"]["balanced_accuracy"])
 
