@@ -59,7 +59,7 @@ def test_it_adapts_where_that_pays_and_its_recipe_repeats_the_result(auto, tmp_p
 
 
 def test_it_stays_frozen_where_there_is_nothing_to_gain(auto, tmp_path):
-    model = tailwise.train(EASY, tmp_path / "model", **auto)
+    model = tailwise.train(EASY, tmp_path / "model", seed=np.int64(3), method=None, **auto)
     assert (model.settings["adapter_width"], model.settings["image_size"]) == (0, 12)
     assert len(model.metrics["choice"]["trial"]) == 1
     again = tailwise.train(EASY, recipe=tmp_path / "model" / "recipe.toml", backbone=auto["backbone"], **ON_CPU)

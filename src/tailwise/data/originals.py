@@ -23,13 +23,13 @@ class Originals:
     def __init__(self, catalogue: Catalogue, loaded: Sequence[Loaded], framing: Framing) -> None:
         self._framing, self._listings = framing, [part.listing for part in loaded]
         places = {
-            content: (number, slot)
+            (content, label): (number, slot)
             for number, part in enumerate(loaded)
-            for content, slot in zip(part.catalogue.entries["content"], part.catalogue.entries["slot"], strict=True)
+            for content, label, slot in part.catalogue.entries[["content", "label", "slot"]].tolist()
         }
         entries = catalogue.entries[catalogue.is_stored]
         self._places = np.full((entries["slot"].max(initial=0) + 1, 2), -1)
-        self._places[entries["slot"]] = [places.get(content, (-1, -1)) for content in entries["content"]]
+        self._places[entries["slot"]] = [places.get(key, (-1, -1)) for key in entries[["content", "label"]].tolist()]
 
     def crops(self, slots: np.ndarray, squares: np.ndarray, box: Box, rng: np.random.Generator) -> np.ndarray:
         """Where an original is gone, as an earlier phase's may be, its stored square stands in."""

@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from tailwise.common import progress, ranks
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
@@ -34,7 +32,9 @@ class Request:
 
     def wishes(self, backbone: object = None) -> dict[str, Any]:
         own = recipes.read(self.recipe, self.given.get("backbone") or backbone)
-        return {name: value for name, value in own.items() if name != "auto"} | dict(self.given)
+        return {name: value for name, value in own.items() if name != "auto"} | {
+            name: value for name, value in self.given.items() if value is not None
+        }
 
     @cached_property
     def settings(self) -> Settings:
@@ -45,19 +45,24 @@ class Request:
         own = {name for name in wishes if name not in Settings.model_fields}  # a method's
         is_open = not (own or wishes.keys() & _OF_HEAD)
         if base == "adapt":  # a schedule or a method that would suit a head would not suit adapters
-            head = {name: wishes.pop(name) for name in wishes.keys() & {*own, *_OF_HEAD, *Schedule.model_fields}}
+            head = {
+                name: wishes.pop(name) for name in sorted(wishes.keys() & {*own, *_OF_HEAD, *Schedule.model_fields})
+            }
             wishes["head_settings"] = {"method": recipes.read("frozen")["method"]} | head
         plan = resolving.of_layers(recipes.read(base, wishes.get("backbone")), chosen, wishes)
-        told = {name: value for name, value in wishes.items() if name not in Runtime.model_fields}
-        choice = {"recipe": _as_toml({"base": base} | chosen | told), "reasons": []}
-        return replace(plan, choice=choice, head_is_open=is_open)
+        told = _told(
+            plan.as_dict(),
+            {name: value for name, value in (chosen | wishes).items() if name not in Runtime.model_fields},
+        )
+        if "backbone" in told:
+            told["backbone"] = portable(told["backbone"])
+        return replace(plan, choice={"recipe": {"base": base} | told, "reasons": []}, head_is_open=is_open)
 
 
-def _as_toml(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """In JSON's types, and without the folders of this machine."""
-    plain = to_jsonable_python({name: value for name, value in settings.items() if value is not None})
-    plain.pop("images", None)
-    return plain | ({"backbone": portable(plain["backbone"])} if "backbone" in plain else {})
+def _told(checked: Mapping[str, Any], named: Mapping[str, Any]) -> dict[str, Any]:
+    """The `checked` values of the settings that were `named`, as far as TOML can hold them."""
+    values = {name: checked[name] for name in named if checked.get(name) is not None}
+    return {name: _told(value, named[name]) if isinstance(value, dict) else value for name, value in values.items()}
 
 
 def resolve(recipe: resolving.Recipe, given: Mapping[str, Any]) -> Plan | Request:
