@@ -1,5 +1,6 @@
 """What tests/test_ranks.py runs under torchrun, and again in one process to compare."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -85,6 +86,8 @@ def first_launch(folder, backbone):
     with mock.patch.object(Pretrained, "forward", autospec=True, side_effect=Pretrained.forward) as forward:
         tailwise.train(OLD, recipe="frozen", backbone=backbone, epochs=2, **ON_CPU)
     results["encoded"] = sum(len(call.args[1]) for call in forward.call_args_list if call.args[1].any())
+    with contextlib.suppress(tailwise.TailwiseError), ranks.in_turn():  # which must leave the ranks in step
+        raise tailwise.TailwiseError("refused")
     adapted = tailwise.train(OLD, folder / "adapted", recipe="adapt", backbone=backbone, epochs=2, **ON_CPU)
     results["adapted"] = weights(adapted), safetensors.torch.load(adapted._trained.encoder.adapters)
     torch.save(results, folder / f"rank-{ranks.rank()}.pt")

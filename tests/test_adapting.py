@@ -23,6 +23,7 @@ from tailwise.data.pictures import to_pixels
 from tailwise.engine import samplers
 from tailwise.engine.optimisers import Optimiser
 from tailwise.engine.step import Step
+from tailwise.evaluation import holdout
 from tailwise.methods import METHODS
 from tailwise.networks import adapters
 from tailwise.networks.backbones.families import FAMILIES
@@ -280,3 +281,15 @@ def test_one_cycle_follows_pytorchs_warm_up_and_cosine(adapt, monkeypatch):
         cosine.step()
         theirs += cosine.get_last_lr()
     np.testing.assert_allclose(rates[:32], [*(0.004 * (np.arange(8) + 0.5) / 8), *theirs[::2]], rtol=1e-6)
+
+
+def test_the_adapters_hold_out_is_the_only_one_and_outlasts_a_kill(adapt, tmp_path, monkeypatch):
+    whole = tailwise.train(DATA, refit=False, **adapt)
+    with interrupted(after=1):
+        tailwise.train(DATA, tmp_path / "run", refit=False, **adapt)
+    choose = holdout.choose  # as if this machine's embeddings showed other look-alikes
+    monkeypatch.setattr(holdout, "choose", lambda *arguments: ~choose(*arguments))
+    resumed = tailwise.train(DATA, tmp_path / "run", refit=False, resume=True, **adapt)
+    catalogue = resumed._trained.catalogue
+    assert (catalogue.is_learnt == catalogue.entries["adapted"]).all() and not catalogue.is_learnt.all()
+    assert_same_model(resumed, whole)

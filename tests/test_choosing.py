@@ -53,7 +53,7 @@ def test_it_adapts_where_that_pays_and_its_recipe_repeats_the_result(auto, tmp_p
     assert model.metrics["test"]["accuracy"] > frozen.metrics["test"]["accuracy"] + 0.05
     assert re.search(r"Chose adapt .* at 12 pixels.*The rest takes about.*Training adapters", caplog.text, re.S)
     assert (len(model.history), model.settings["head_settings"]["epochs"]) == (5, 4)
-    recipe = tmp_path / "model" / "recipe.toml"
+    recipe = tmp_path / "model" / "chosen-recipe.toml"
     assert tomllib.loads(recipe.read_text())["base"] == "adapt" and str(tmp_path.parent) not in recipe.read_text()
     assert_same_model(tailwise.train(HARD, recipe=recipe, backbone=auto["backbone"], **ON_CPU), model)
 
@@ -62,7 +62,7 @@ def test_it_stays_frozen_where_there_is_nothing_to_gain(auto, tmp_path):
     model = tailwise.train(EASY, tmp_path / "model", seed=np.int64(3), method=None, **auto)
     assert (model.settings["adapter_width"], model.settings["image_size"]) == (0, 12)
     assert len(model.metrics["choice"]["trial"]) == 1
-    again = tailwise.train(EASY, recipe=tmp_path / "model" / "recipe.toml", backbone=auto["backbone"], **ON_CPU)
+    again = tailwise.train(EASY, recipe=tmp_path / "model" / "chosen-recipe.toml", backbone=auto["backbone"], **ON_CPU)
     assert_same_model(again, model)
 
 

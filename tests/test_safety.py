@@ -155,7 +155,7 @@ def test_the_report_owns_up_to_its_own_faults(saved, tmp_path, monkeypatch):
 
 
 def test_an_export_that_cannot_fit_is_refused_before_it_starts(saved, tmp_path, monkeypatch):
-    monkeypatch.setattr("tailwise.store.export.MAX_BYTES", 10**6)
+    monkeypatch.setattr("tailwise.networks.graphs.tracing.MAX_BYTES", 10**6)
     monkeypatch.setattr("torch.onnx.export", None)
     with pytest.raises(TailwiseError, match="one ONNX file holds at most"):
         tailwise.load(saved).export(tmp_path / "m.onnx")

@@ -136,3 +136,12 @@ def test_a_repository_is_private_unless_asked_and_opens_by_name(hub, saved, phot
     assert set(contents(root / "me/colours")) == {"README.md", "model.json", manifest["weights"]}
     assert "no such folder, and it cannot be fetched" in cli("predict", Path("me/none"), photos).err
     assert np.shape(tailwise.load("me/colours").predict_proba(NEW)) == (9, 2)
+
+
+def test_a_model_from_the_hubs_cache_of_links_can_be_saved(frozen, tmp_path):
+    tailwise.train(DATA, **frozen).share(tmp_path / "blobs")
+    (snapshot := tmp_path / "snapshots" / "main").mkdir(parents=True)
+    for path in (tmp_path / "blobs").iterdir():
+        (snapshot / path.name).symlink_to(Path("../../blobs") / path.name)
+    tailwise.load(snapshot).save(tmp_path / "mine")
+    assert tailwise.load(tmp_path / "mine").predict(NEW) == tailwise.load(snapshot).predict(NEW)

@@ -14,6 +14,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from tailwise.common import progress
+from tailwise.common.errors import TailwiseError
 
 Value = TypeVar("Value")
 _apart = False
@@ -80,7 +81,12 @@ def in_turn() -> Iterator[None]:
     """One rank of each machine runs the block first, so that the others find its downloads and caches."""
     if local_rank():
         wait()
-    yield
+    try:
+        yield
+    except TailwiseError:  # which the others will meet too, and which the caller may catch
+        if not local_rank():
+            wait()
+        raise
     if not local_rank():
         wait()
 

@@ -82,6 +82,11 @@ def blocks(items: Iterable[Item], framing: Framing, *, identify: bool = False) -
             yield Block([name for name, _ in block], np.stack(pixels), list(errors), np.stack(marks))
 
 
+def readable_pixels(items: Iterable[Item], framing: Framing) -> np.ndarray:
+    """Of a few images, for a check. Whatever cannot be read will be reported when all are decoded."""
+    return np.concatenate([block.pixels[[error is None for error in block.errors]] for block in blocks(items, framing)])
+
+
 def decode(listing: Listing, framing: Framing, *, strict: bool = False) -> Loaded:
     """The listing's images, but for those that `readable` leaves out."""
     shape = (len(listing), framing.image_size, framing.image_size, 3)

@@ -25,7 +25,6 @@ from tailwise.serving.exported import FORMAT, HIDDEN, Export
 from tailwise.settings import Framing
 from tailwise.store.trained import Trained
 
-MAX_BYTES = 2_100_000_000  # protobuf's limit of 2 GiB, less room for the graph
 # The share of an image's probability that may move to other classes, as a mean over the images of the check. Those are
 # mostly mistakes and nonsense, which move far more easily than ordinary images.
 TOLERATED = {"float32": 0.001, "int8": 0.05}
@@ -58,9 +57,9 @@ def write(trained: Trained, decision: Decision, out: Path, precision: str, *, ov
     files.check_writable(next(above for above in out.absolute().parents if above.exists()))
     framing = trained.network.architecture.part(Framing)
     module = _Exported(trained.predictor(), decision).cpu().eval()
-    if (size := sum(value.nbytes for value in module.state_dict().values())) > MAX_BYTES:
+    if (size := sum(value.nbytes for value in module.state_dict().values())) > tracing.MAX_BYTES:
         raise TailwiseError(
-            f"The model's weights take {size / 1e9:.1f} GB, and one ONNX file holds at most {MAX_BYTES / 1e9:.1f}. "
+            f"The model's weights take {size / 1e9:.1f} GB, and one ONNX file holds at most {tracing.MAX_BYTES / 1e9:.1f}. "
             "Train on a smaller backbone."
         )
     graph = tracing.traced(module, framing.image_size, ["probabilities", "label"][: 1 + module.has_points])

@@ -111,7 +111,7 @@ def _shared(path: Path, folder: Path) -> bool:
     with suppress(OSError, ValueError):
         _verified(path)
         folder.mkdir(parents=True, exist_ok=True)
-        os.link(path, folder / path.name)
+        os.link(path.resolve(), folder / path.name)  # the hub's cache has links
         return True
     return False
 

@@ -11,8 +11,8 @@ import tomli_w
 from tailwise.common.progress import log
 
 METRICS, HISTORY, MISTAKES, REPORT = "metrics.json", "history.jsonl", "mistakes.jsonl", "report.html"
-DOUBTS, RECIPE = "doubts.jsonl", "recipe.toml"
-RECORDS = (METRICS, HISTORY, MISTAKES, DOUBTS, RECIPE, REPORT)
+DOUBTS, RECIPE = "doubts.jsonl", "chosen-recipe.toml"  # the last is never deleted, since a run may be using it
+RECORDS = (METRICS, HISTORY, MISTAKES, DOUBTS, REPORT)
 
 
 class Damaged(ValueError):

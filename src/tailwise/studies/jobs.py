@@ -27,6 +27,7 @@ from tailwise.studies.records import is_finished
 from tailwise.studies.runs import Run
 
 _MOST_ON_A_GPU = 12
+_DIED = "A process died. Memory may be short, or a script may lack `if __name__ == '__main__':`. Try --jobs 1."
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ def _together(ready: Sequence[tuple[Run, Job]], jobs: int) -> Iterator[str | Non
         try:
             for future in futures:
                 is_lost = isinstance(future.exception(), BrokenProcessPool)
-                yield "A process died, perhaps for lack of memory. Try fewer --jobs." if is_lost else future.result()
+                yield _DIED if is_lost else future.result()
         except BaseException:  # such as Ctrl-C; each run has its checkpoint
             for worker in set(multiprocessing.active_children()) - before:
                 worker.terminate()

@@ -51,12 +51,18 @@ def adapt(plan: Plan, frozen: Arrival, destination: Destination) -> Adapted:
     assert plan.encoder is not None
     with progress.hushed():  # the phase itself will tell of copies and conflicts
         catalogue, is_new = cataloguing.enter(frozen.training, None, 1, keep_copies=plan.settings.keep_copies)
-    held = lesson.held_out(catalogue, is_new, plan) if plan.settings.validation else np.zeros_like(is_new)
-    taught = fitting.in_own_order(catalogue.select(is_new & ~held))
-    run = plan.as_run(digest(catalogue.select(is_new)), None)
+    run, hashes = plan.as_run(digest(catalogue.select(is_new)), None), catalogue.entries["pixels"].astype(str)
     if finished := destination.finished(run):
-        return Adapted(replace(plan, encoder=finished.encoder), Checkpoint(None, run), taught.entries["pixels"], {})
+        entries = finished.catalogue.entries
+        learnt = entries["pixels"][entries["adapted"]]
+        return Adapted(replace(plan, encoder=finished.encoder), Checkpoint(None, run), learnt, {})
     checkpoint = destination.checkpoint(run)
+    if "held_out" not in checkpoint.run:  # it is kept, since another machine's embeddings might split otherwise
+        held = lesson.held_out(catalogue, is_new, plan) if plan.settings.validation else np.zeros_like(is_new)
+        checkpoint.run = run | {"held_out": ranks.gathered(hashes[held].tolist())[0]}
+    held = is_new & np.isin(hashes, checkpoint.run["held_out"])
+    held &= np.isin(catalogue.labels, catalogue.labels[is_new & ~held])  # copies may have taken a whole class along
+    taught = fitting.in_own_order(catalogue.select(is_new & ~held))
     rows, rng = np.flatnonzero(held), np.random.default_rng(plan.settings.seed)
     shown = catalogue.select(rows[samplers.by_roots(catalogue.examples(held), _ON_CURVE, rng)])
     adapters, levels = train(plan, taught, shown, frozen.originals[0], checkpoint)

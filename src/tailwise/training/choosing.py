@@ -20,6 +20,7 @@ from tailwise.training.trial import Outcome, Trial
 
 _NOTHING_TO_GAIN = 0.97
 _OF_HEAD = {"method", "head", "variant", "rebalance", "weight_decay"}
+_OF_MACHINE = Runtime.model_fields.keys() - {"precision"}
 _OF_ADAPTERS = {"adapter_width", "adapter_blocks", "epoch_share", "head_settings"}
 
 
@@ -52,7 +53,7 @@ class Request:
         plan = resolving.of_layers(recipes.read(base, wishes.get("backbone")), chosen, wishes)
         told = _told(
             plan.as_dict(),
-            {name: value for name, value in (chosen | wishes).items() if name not in Runtime.model_fields},
+            {name: value for name, value in (chosen | wishes).items() if name not in _OF_MACHINE},
         )
         if "backbone" in told:
             told["backbone"] = portable(told["backbone"])
@@ -143,7 +144,7 @@ def _best(request: Request, frozen: Plan, training: Listing) -> tuple[Plan, str,
         outcomes.append((frozen, test.frozen(fast(frozen))))
     if all(outcome.score < _NOTHING_TO_GAIN for _, outcome in outcomes):
         tried = resized("adapt", adapt, side and trial.brief_size(adapt))
-        if "quarter_turns" not in request.wishes() and symmetries.lie_at_any_angle(tried, training):
+        if "quarter_turns" not in request.wishes() and ranks.gathered(symmetries.lie_at_any_angle(tried, training))[0]:
             log.info("The images lie at any angle, so the adapters also learn from them turned.")
             adapt, tried = (
                 ready("adapt", image_size=p.settings.image_size, quarter_turns=True) for p in (adapt, tried)

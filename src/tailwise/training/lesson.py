@@ -102,13 +102,18 @@ def held_rows(catalogue: Catalogue) -> Catalogue:
 
 def held_out(catalogue: Catalogue, among: np.ndarray, plan: Plan) -> np.ndarray:
     """A mask of the rows to set aside for validation, of those `among` that are stored."""
+    adapted, reused = catalogue.entries["adapted"], np.zeros_like(among)
+    is_free = among & catalogue.is_stored & ~catalogue.is_known_to_adapters
+    if adapted.any() and among[adapted].all():  # adapters have just learnt these classes, and made the split
+        is_split = np.isin(catalogue.labels, catalogue.labels[adapted])
+        reused, is_free = is_free & is_split, is_free & ~is_split
     # A group that the model has met stays on its side.
     learnt, aside = (
         catalogue.in_groups(catalogue.select(~among & side).memberships()[1])
         for side in (catalogue.is_learnt, catalogue.entries["status"] == HELD_OUT)
     )
-    settings, rows = plan.settings, np.flatnonzero(among & catalogue.is_stored & ~learnt & ~aside)
-    held, part = among & catalogue.is_stored & aside & ~learnt, catalogue.select(rows)
+    settings, rows = plan.settings, np.flatnonzero(is_free & ~learnt & ~aside)
+    held, part = reused | (is_free & aside & ~learnt), catalogue.select(rows)
     if len(rows):
         if settings.keep_copies:
             pictures = np.arange(len(rows))

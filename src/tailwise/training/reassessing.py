@@ -32,7 +32,9 @@ def answers_for(
     encoder = trained.encoder and replace(trained.encoder, precision=hardware.precision, layers_in_float=())
     with ranks.apart():  # one rank may ask alone
         scored, loaded = encoding.to_score(listing, trained.classes, options, framing, encoder, hardware)
-    if not keep_copies:
+    if trained.is_shared:
+        log.warning("A shared copy cannot tell which images it has learnt. Any among these will flatter it.")
+    elif not keep_copies:
         scored = cataloguing.unlearnt(scored, trained.catalogue, "given")
     return answer(Predictor(None, trained.network, trained.novelty), scored, hardware), loaded
 

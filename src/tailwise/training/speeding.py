@@ -13,7 +13,7 @@ import numpy as np
 from tailwise.common import files, progress, ranks
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
-from tailwise.data.decode import blocks
+from tailwise.data.decode import readable_pixels
 from tailwise.data.listing import Listing
 from tailwise.evaluation.answers import Scored, answer
 from tailwise.networks.classifier import Classifier
@@ -50,8 +50,7 @@ def chosen(plan: Plan, training: Listing) -> Plan:
 def _layers_in_float(plan: Plan, encoder: Encoder, training: Listing) -> list[int] | None:
     """None if 8 bits do not suit. The verdict is cached, so that a second run need not even build the backbone."""
     rows = training.rows[np.unique(np.linspace(0, len(training) - 1, _CHECKED).astype(int))]
-    decoded = blocks(training.source.fetch(rows), plan.settings)
-    pixels = np.concatenate([block.pixels[[error is None for error in block.errors]] for block in decoded])
+    pixels = readable_pixels(training.source.fetch(rows), plan.settings)
     key = hashlib.sha256(encoder.identity.encode() + pixels.tobytes()).hexdigest()[:32]
     if not (path := files.cache_folder() / "graphs" / f"{key}.json").exists():
         files.write(path, json.dumps(_checked(plan, encoder, pixels)).encode())
@@ -59,9 +58,9 @@ def _layers_in_float(plan: Plan, encoder: Encoder, training: Listing) -> list[in
 
 
 def _checked(plan: Plan, encoder: Encoder, pixels: np.ndarray) -> tuple[int, ...] | None:
-    from tailwise.networks.graphs import quantising
+    from tailwise.networks.graphs import quantising, tracing
 
-    if len(pixels) < 2 or not encoder.is_adaptable:
+    if len(pixels) < 2 or len(encoder.source.weights or b"") > tracing.MAX_BYTES or not encoder.is_adaptable:
         return None
     log.info("Checking whether the encoder can work in 8 bits.")
     exact = encoding.embedder(encoder, plan.hardware)(pixels)

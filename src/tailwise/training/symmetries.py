@@ -6,9 +6,8 @@ no such test: DINOv2 is so blind to it that the letters b and d pass.
 
 import numpy as np
 
-from tailwise.common import progress
-from tailwise.data.decode import decode
-from tailwise.data.listing import Indexed, Listing
+from tailwise.data.decode import readable_pixels
+from tailwise.data.listing import Listing
 from tailwise.training import encoding
 from tailwise.training.plan import Plan
 
@@ -20,19 +19,15 @@ def lie_at_any_angle(plan: Plan, training: Listing) -> bool:
     """In every class. One that is too small to tell counts against it."""
     if training.counts.min() < _FEWEST:
         return False
-    rng = np.random.default_rng(plan.settings.seed)
-    with progress.hushed():
-        for rows in training.rows_by_class():
-            chosen = training.select(np.sort(rng.permutation(rows)[:_MOST]))
-            pixels = decode(chosen, plan.settings).catalogue.memory.values()
-            if not is_aimless(_embedded(plan, np.rot90(pixels, axes=(1, 2))) - _embedded(plan, pixels)):
-                return False
+    assert plan.encoder is not None
+    # Not through the cache, where `cache --clear` could not tell which files these came from.
+    rng, embed = np.random.default_rng(plan.settings.seed), encoding.embedder(plan.encoder, plan.hardware)
+    for rows in training.rows_by_class():
+        chosen = training.rows[np.sort(rng.permutation(rows)[:_MOST])]
+        pixels = readable_pixels(training.source.fetch(chosen), plan.settings)
+        if len(pixels) < _FEWEST or not is_aimless(embed(np.rot90(pixels, axes=(1, 2)).copy()) - embed(pixels)):
+            return False
     return True
-
-
-def _embedded(plan: Plan, pixels: np.ndarray) -> np.ndarray:
-    listing = Listing.of(Indexed(pixels.__getitem__), [0] * len(pixels))
-    return encoding.load(listing, plan.settings, plan.encoder, plan.hardware, strict=True).catalogue.memory.values()
 
 
 def is_aimless(changes: np.ndarray) -> bool:

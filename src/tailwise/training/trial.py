@@ -51,14 +51,15 @@ def snug_size(plan: Plan, side: int) -> int | None:
     """The least whole number of patches that holds `side` pixels, if that saves much on the backbone's own size."""
     assert plan.encoder is not None
     patch = plan.encoder.body.backbone.patch_size
-    size = patch * max(_LEAST_PATCHES, -(-side // patch))
+    size = patch * max(_LEAST_PATCHES, -(-side // patch), plan.settings.image_size // 3 // patch)
     return size if size <= 0.75 * plan.settings.image_size else None
 
 
 def brief_size(plan: Plan) -> int | None:
     """A smaller size for a trial of adapting, which at full size would take as long as all of `frozen`."""
     assert plan.encoder is not None
-    size = _MOST_PATCHES * plan.encoder.body.backbone.patch_size
+    patch = plan.encoder.body.backbone.patch_size
+    size = patch * max(_MOST_PATCHES, plan.settings.image_size // 2 // patch)  # Swin's patches are tiny
     return size if size < plan.settings.image_size else None
 
 

@@ -14,6 +14,8 @@ from tailwise.common.errors import TailwiseError
 from tailwise.networks import adapters
 from tailwise.networks.body import Body
 
+MAX_BYTES = 2_100_000_000  # of weights: protobuf's limit of 2 GiB, less room for the graph
+
 
 def traced(module: nn.Module, side: int, outputs: Sequence[str]) -> onnx.ModelProto:
     """Its input is `pixels`, for any number of images."""
