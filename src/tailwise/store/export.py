@@ -59,8 +59,8 @@ def write(trained: Trained, decision: Decision, out: Path, precision: str, *, ov
     module = _Exported(trained.predictor(), decision).cpu().eval()
     if (size := sum(value.nbytes for value in module.state_dict().values())) > tracing.MAX_BYTES:
         raise TailwiseError(
-            f"The model's weights take {size / 1e9:.1f} GB, and one ONNX file holds at most {tracing.MAX_BYTES / 1e9:.1f}. "
-            "Train on a smaller backbone."
+            f"The model's weights take {size / 1e9:.1f} GB, and one ONNX file holds at most "
+            f"{tracing.MAX_BYTES / 1e9:.1f}. Train on a smaller backbone."
         )
     graph = tracing.traced(module, framing.image_size, ["probabilities", "label"][: 1 + module.has_points])
     has_unknown = decision.limit is not None
