@@ -122,6 +122,14 @@ class Method(Options):
     revision: ClassVar[int] = 0  # raise it when its results change, so that a study reuses no older run
     reproduced: ClassVar[bool] = False  # whether a run at full length has matched a published figure
 
+    @classmethod
+    def variants(cls) -> tuple[str, ...]:
+        return cls.defaults.get("variant", "plain"), *cls.other_variants
+
+    @classmethod
+    def suits(cls, head: str, variant: str) -> bool:
+        return head in cls.heads and variant in cls.variants()
+
     def is_balanced(self, later: bool) -> bool:
         """Whether the logits take all classes to be equally common, in a first or a `later` phase."""
         return self.balances
@@ -134,8 +142,8 @@ class Method(Options):
         """Refuse settings that this method cannot work with."""
         if settings.head not in self.heads:
             raise TailwiseError(f"The method {self.name} needs the head {self.heads[0]!r}, not {settings.head!r}.")
-        if settings.variant not in (variant := self.defaults.get("variant", "plain"), *self.other_variants):
-            raise TailwiseError(f"The method {self.name} needs the variant {variant!r}, not {settings.variant!r}.")
+        if settings.variant not in (variants := self.variants()):
+            raise TailwiseError(f"The method {self.name} needs the variant {variants[0]!r}, not {settings.variant!r}.")
         if self.needs == "embeddings" and not settings.frozen:
             raise TailwiseError(f"The method {self.name} needs a frozen backbone: use --recipe frozen.")
         if self.needs not in ("features", "embeddings") and settings.frozen:

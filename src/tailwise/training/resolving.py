@@ -102,7 +102,7 @@ def for_extending(trained: Trained, recipe: Recipe | None, given: Mapping[str, A
         layers[0] = {name: value for name, value in saved.items() if name in Settings.model_fields.keys() - {"method"}}
     goes_on = trained_by and (trained_by.incremental or (trained.encoder and trained_by.balances))
     if not any(layer.get("method") for layer in (named, given)) and not goes_on:
-        layers.insert(1, {"method": _extender(architecture["head"]), "rebalance": "none"})
+        layers.insert(1, {"method": _extender(architecture["head"], architecture["variant"]), "rebalance": "none"})
     if "backbone" in given:
         given = {**given, "backbone": portable(str(given["backbone"]))}
     plan = _resolve(*layers, given)
@@ -115,11 +115,11 @@ def for_extending(trained: Trained, recipe: Recipe | None, given: Mapping[str, A
     return replace(plan, encoder=encoder)
 
 
-def _extender(head: str) -> str:
+def _extender(head: str, variant: str) -> str:
     """The method that extends a model whose own method is for one phase."""
     if head in METHODS["gradient-reweighting"].heads:
         return "gradient-reweighting"
-    method = next(name for name in ("balanced-softmax", *METHODS) if head in METHODS[name].heads)
+    method = next((name for name in ("balanced-softmax", *METHODS) if METHODS[name].suits(head, variant)), "ce")
     log.warning(f"Gradient Reweighting needs a linear head, so this model is extended with {method}.")
     return method
 
