@@ -90,9 +90,9 @@ def test_much_work_is_done_in_8_bits_and_all_answers_in_float32(wide, monkeypatc
     close = (edge + rng.integers(-2, 3, (150, 8, 8, 3))).astype(np.uint8)
     labels = [answer.label for answer in model.predict(close, always_answer=True)]
     assert len(set(labels)) == 2
-    assert tailwise.train(DATA, test=(close, labels), **wide).metrics["test"]["accuracy"] == 1
+    assert tailwise.train(DATA, test=(close, labels), **wide).metrics["test"]["accuracy"] > 0.99
     monkeypatch.setattr(speeding, "with_close_calls_settled", lambda plan, lesson, network: lesson)
-    assert tailwise.train(DATA, test=(close, labels), **wide).metrics["test"]["accuracy"] < 1
+    assert tailwise.train(DATA, test=(close, labels), **wide).metrics["test"]["accuracy"] < 0.99
 
 
 def test_an_encoder_that_fails_the_check_stays_in_float32(wide, backbones, monkeypatch):

@@ -4,6 +4,7 @@ Run it once for each new format. Never replace the archive of a format that has 
 """
 
 import json
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -40,6 +41,7 @@ def store_studies(out, scratch):
 
 def main():
     with tempfile.TemporaryDirectory() as scratch, mock.patch("tailwise.report.write"):
+        os.environ["TAILWISE_CACHE"] = f"{scratch}/cache"
         root, backbones = Path(scratch) / "examples", write_backbones(Path(scratch))
         frozen = ON_CPU | {"recipe": "frozen", "backbone": backbones["transformers"], "epochs": 2}
         examples = {name: QUICK | {"method": name} for name in ("ride", "mafdrc", "podnet", "balpoe")}

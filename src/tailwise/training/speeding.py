@@ -6,6 +6,7 @@ encoder's: 8-bit rounding magnifies the last-bit differences between machines un
 
 import hashlib
 import json
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -28,6 +29,7 @@ _WORTH_IT = 1e13  # multiply-adds in all; below this, making the 8-bit graph tak
 _CHECKED = 12  # images
 TOLERATED = 0.04  # the squared error of the embeddings, as a share of their variance between images
 _AT_A_TIME = 16
+_UNSETTLED = 0.001  # the share of the scored images whose label may be expected to differ from `predict`'s
 
 
 def chosen(plan: Plan, training: Listing) -> Plan:
@@ -91,7 +93,7 @@ def with_close_calls_settled(plan: Plan, lesson: Lesson, network: Classifier) ->
 
 
 def _settled(exact: Plan, lesson: Lesson, scored: Scored, network: Classifier) -> Scored:
-    """Encode anew in float32, the closest calls first, until the rest lead by more than 8 bits have moved any."""
+    """Encode anew in float32, the closest calls first, until hardly any of the rest can be in doubt."""
     examples = scored.images.examples().copy()
     images = replace(scored.images.marked(slice(None), slot=examples.rows), store=examples)
 
@@ -100,19 +102,27 @@ def _settled(exact: Plan, lesson: Lesson, scored: Scored, network: Classifier) -
 
     rough = ranks.gathered(logits(examples.rows))[0]
     second, first = np.argsort(rough)[:, -2:].T
-    leads, moved = rough[examples.rows, first] - rough[examples.rows, second], 0.0
-    for number, rows in enumerate(np.array_split(np.argsort(leads, kind="stable"), -(-len(leads) // _AT_A_TIME))):
-        if number and leads[rows[0]] > moved:
-            break
-        for catalogue, listing in lesson.originals:
-            wanted = catalogue.entries[np.isin(catalogue.entries["content"], images.entries["content"][rows])]
-            if len(wanted):
-                with progress.hushed():
-                    part = listing.select(np.sort(wanted["slot"]))
-                    found = encoding.load(part, exact.settings, exact.encoder, exact.hardware, strict=True).catalogue
-                for content, vector in zip(found.entries["content"], found.memory.values(), strict=True):
-                    examples.stores[0][images.entries["content"] == content] = vector
-        change = ranks.gathered(logits(rows))[0] - rough[rows]
-        own = np.arange(len(rows))
-        moved = max(moved, float(np.abs(change[own, first[rows]] - change[own, second[rows]]).max()))
+    leads, moves = rough[examples.rows, first] - rough[examples.rows, second], np.zeros(0)
+    order = np.argsort(leads, kind="stable")
+    with progress.bar("Settling close calls in float32", None) as advance:
+        for start in range(0, len(order), _AT_A_TIME):
+            # How many of the rest would change sides, if 8 bits had moved them as they have moved these.
+            overturned = (start - np.searchsorted(np.sort(moves), leads[order[start:]])).sum() / max(1, 2 * start)
+            if start and overturned <= _UNSETTLED * len(order):
+                break
+            rows = order[start : start + _AT_A_TIME]
+            for content, vector in _embedded(exact, lesson, images.entries["content"][rows]):
+                examples.stores[0][images.entries["content"] == content] = vector
+            change, own = ranks.gathered(logits(rows))[0] - rough[rows], np.arange(len(rows))
+            moves = np.append(moves, np.abs(change[own, first[rows]] - change[own, second[rows]]))
+            advance(len(rows))
     return replace(scored, images=images)
+
+
+def _embedded(plan: Plan, lesson: Lesson, contents: np.ndarray) -> Iterator[tuple[bytes, np.ndarray]]:
+    """Those of the images that came with this phase."""
+    for catalogue, listing in lesson.originals:
+        if len(slots := np.sort(catalogue.entries["slot"][np.isin(catalogue.entries["content"], contents)])):
+            with progress.hushed():
+                found = encoding.load(listing.select(slots), plan.settings, plan.encoder, plan.hardware, strict=True)
+            yield from zip(found.catalogue.entries["content"], found.catalogue.memory.values(), strict=True)
