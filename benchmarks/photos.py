@@ -22,7 +22,7 @@ from transformers import AutoModel
 from tailwise.engine.hardware import Hardware
 from tailwise.settings import Runtime, recipes
 
-SLICE = 120
+SLICE = 240
 
 
 def bare_passes(hardware: Hardware, images: int = 16, batch: int = 8) -> Callable[[], float]:

@@ -234,22 +234,24 @@ def test_every_shipped_study_has_valid_settings(name):
 
 
 @pytest.mark.slow
-def test_every_shipped_study_runs_to_its_tables_and_plots(tmp_path):
+@pytest.mark.parametrize("name", definition.names())
+def test_every_shipped_study_runs_to_its_tables_and_plots(name, backbones, tmp_path_factory):
     data = colours({"red": 130, "green": 40, "blue": 8, "yellow": 30, "cyan": 12, "pink": 6})
-    test = colours(dict.fromkeys(set(data[1]), 4), seed=1)
-    for name in definition.names():
-        grid, tiny = definition.read(name), ON_CPU | {"image_size": 8, "epochs": 2, "learning_rate": 0.01}
-        if any("tasks" in cell.settings for cell in grid.cells.values()):
-            tiny |= {"tasks": 2, "base": 0, "classes": 6, "backbone": "resnet32-conv", "imbalance": 10}
-        if name.startswith("search"):
-            tiny |= {"reserve": 2, "classes": 6}
-        with mock.patch(
-            "tailwise.studies.records.folders", lambda root, name=name: [root / name]
-        ):  # draw each only once
-            outcome = tailwise.study(name, data, tmp_path / "out", test=test, **tiny)
-        assert {path.stem for path in outcome["folder"].glob("*.svg")} == set(grid.plots), name
-        shown = {(result["row"], result["column"]) for result in outcome["results"] if result["seeds"]}
-        assert shown == set(grid.cells), name
+    test, out = colours(dict.fromkeys(sorted(set(data[1])), 4), seed=1), tmp_path_factory.getbasetemp() / "shipped"
+    grid, tiny = definition.read(name), ON_CPU | {"image_size": 8, "epochs": 2, "learning_rate": 0.01, "jobs": 1}
+    if name == "reproduction":  # whose streams have ten tasks, beside single runs
+        images = np.random.default_rng(0).integers(0, 256, (20 * 110, 8, 8, 3), dtype=np.uint8)
+        data, test = (images, np.arange(2200) % 20), (images[:40] // 2, np.arange(40) % 20)
+    elif any("tasks" in cell.settings for cell in grid.cells.values()):
+        tiny |= {"tasks": 2, "base": 0, "classes": 6, "backbone": "resnet32-conv", "imbalance": 10}
+    if name.startswith("search"):
+        tiny |= {"reserve": 2, "classes": 6}
+    if name == "adapting":
+        tiny |= {"backbone": backbones["transformers"]}
+    with mock.patch("tailwise.studies.records.folders", lambda root: [root / name]):  # draw each only once
+        outcome = tailwise.study(name, data, out, test=test, **tiny)
+    assert {path.stem for path in outcome["folder"].glob("*.svg")} == set(grid.plots)
+    assert {(result["row"], result["column"]) for result in outcome["results"] if result["seeds"]} == set(grid.cells)
 
 
 def test_a_study_stops_at_its_time_limit_and_goes_on(study, monkeypatch, tmp_path):
