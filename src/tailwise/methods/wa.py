@@ -28,7 +28,8 @@ class WeightAligning(Incremental):
         if isinstance(phase.new, Embeddings):  # a head on those starts from zero, at a decay of its own
             return stage
         # Aligning compares lengths, so it matters that new rows start at about 1 and then shrink slowly.
-        nn.init.kaiming_uniform_(stage.network.head.weight.data[phase.known :], nonlinearity="linear")
+        if phase.added:
+            nn.init.kaiming_uniform_(stage.network.head.weight.data[phase.known :], nonlinearity="linear")
         stage.network.head.bias.data[phase.known :] = 0
         decay = phase.settings.weight_decay * (self.later_decay if phase.known else 1)
         return replace(stage, settings=phase.lasting(1, weight_decay=decay))
