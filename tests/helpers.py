@@ -179,3 +179,12 @@ def advice(data, root, **reading):
         r"--(label-column|path-column|split-column|label-depth|ignore-label) (\w+)", str(refusal.value)
     )
     return [{flag.replace("ignore-label", "ignore-labels").replace("-", "_"): value} for flag, value in offered]
+
+
+@contextlib.contextmanager
+def apart(root):
+    """For a fixture that outlives a test: a cache under `root`, and no reports."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TAILWISE_CACHE", str(root / "cache"))
+        patch.setattr("tailwise.report.write", lambda folder: None)
+        yield

@@ -21,6 +21,7 @@ from tailwise.augment.pipeline import augment
 from tailwise.data.listing import Labelled
 from tailwise.data.pictures import to_pixels
 from tailwise.engine import samplers
+from tailwise.engine.epochs import Epochs
 from tailwise.engine.optimisers import Optimiser
 from tailwise.engine.step import Step
 from tailwise.evaluation import holdout
@@ -29,7 +30,7 @@ from tailwise.networks import adapters
 from tailwise.networks.backbones.families import FAMILIES
 from tailwise.settings import Augmenting
 from tailwise.training import adapting, resolving
-from tests.helpers import ON_CPU, assert_same_model, colours, interrupted, killed_while_encoding, write_folders
+from tests.helpers import ON_CPU, apart, assert_same_model, colours, interrupted, killed_while_encoding, write_folders
 from tests.test_families import SIZES, VIT
 
 DATA = colours({"red": 30, "green": 14, "blue": 7})
@@ -45,9 +46,7 @@ def adapt(backbones):
 @pytest.fixture(scope="module")
 def adapted(adapt, tmp_path_factory):
     root = tmp_path_factory.mktemp("adapted")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TAILWISE_CACHE", str(root / "cache"))
-        patch.setattr("tailwise.report.write", lambda folder: None)
+    with apart(root):
         tailwise.train(write_folders(root / "photos", *DATA), root / "model", test=TEST, **adapt)
     return root
 
@@ -131,6 +130,21 @@ def test_it_starts_as_the_nearest_class_mean_and_leaves_the_backbone_alone(adapt
     before, after = (network.encoder.body.state_dict() for network in (start, stage.network))
     assert {name.split(".")[0] for name in before if not before[name].equal(after[name])} == {"adapters"}
     assert not any("backbone" in name for name in safetensors.torch.load_file(tmp_path / "run/checkpoint.safetensors"))
+
+
+def test_each_epoch_is_scored_about_the_centre_of_its_own_features(adapt, monkeypatch):
+    offsets, train = [], Epochs.train
+
+    def noting(epochs, *arguments):
+        loss = train(epochs, *arguments)
+        if isinstance(centred := epochs.stage.network.encoder, adapters.Centred):
+            features = centred.body(torch.from_numpy(epochs.stage.data.values()).movedim(-1, 1)).detach()
+            offsets.append((features.mean(0) - centred.centre).norm() / features.std(0).norm())
+        return loss
+
+    monkeypatch.setattr(Epochs, "train", noting)
+    tailwise.train(DATA, **adapt, learning_rate=0.05)
+    assert len(offsets) == 3 and max(offsets) < 0.01
 
 
 @given(st.lists(st.integers(1, 300), min_size=1, max_size=8), st.integers(1, 900))

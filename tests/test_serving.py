@@ -16,7 +16,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import tailwise
 from tailwise import TailwiseError
-from tests.helpers import ON_CPU, colours, write_folders
+from tests.helpers import ON_CPU, apart, colours, write_folders
 
 ROOT = Path(__file__).parents[1]
 # Only the standard library, the packages of requirements-serving.txt and those that they require can be imported.
@@ -40,9 +40,7 @@ main()
 def shipped(backbones, tmp_path_factory):
     """A model with an operating point, its export, and images of which some are unknown and one is damaged."""
     root = tmp_path_factory.mktemp("shipped")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TAILWISE_CACHE", str(root / "cache"))
-        patch.setattr("tailwise.report.write", lambda folder: None)
+    with apart(root):
         settings = ON_CPU | {"recipe": "frozen", "backbone": backbones["transformers"], "epochs": 10}
         model = tailwise.train(colours({"red": 30, "green": 30, "blue": 30}), **settings)
         model.calibrate(out=root / "model", recall={"blue": 0.9}).export(root / "model.onnx")

@@ -62,5 +62,6 @@ class Epochs:
             done += len(batch.labels)
             self._take_step(batch)
             advance(len(batch.labels) / len(order))
+        self.stage.after_epoch(order)
         self.step.agree()
         return float(self.step.loss_sum) / len(order)

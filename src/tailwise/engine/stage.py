@@ -85,6 +85,7 @@ class Stage:
     constant: tuple[nn.Module, ...] = ()  # which are in eval mode and never change, so that no checkpoint holds them
     fixed_rows: int = 0  # the first so many classes' rows of the head stay as they are, weight decay or not
     undecayed: tuple[Tensor, ...] = ()
+    after_epoch: Callable[[np.ndarray], None] = lambda order: None  # hears the epoch's rows of `data`, before any score
 
 
 Stages = Generator[Stage, None, Classifier]  # returns the finished network

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from sklearn.metrics import recall_score
 from torch import Tensor
 
 from tailwise.data.catalogue import Catalogue
@@ -40,6 +41,11 @@ class Answers:
     @property
     def labels(self) -> np.ndarray:
         return self.of.images.labels
+
+    @property
+    def balanced_accuracy(self) -> float:
+        """Of the top logits, over the classes that have images."""
+        return recall_score(self.labels, self.logits.argmax(1).numpy(), labels=np.unique(self.labels), average="macro")
 
 
 def responses(predictor: Predictor, images: Catalogue, hardware: Hardware) -> Iterator[Response]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -54,6 +54,9 @@ class Encoder:
             body.backbone, self.architecture.adapter_width, self.architecture.adapter_blocks
         )
         return body
+
+    def in_float(self, precision: str = "float32") -> "Encoder":
+        return replace(self, precision=precision, layers_in_float=())
 
     def traced(self) -> "onnx.ModelProto":
         from tailwise.networks.graphs import tracing

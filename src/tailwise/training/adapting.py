@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import safetensors.torch
@@ -13,11 +14,14 @@ import torch.nn.functional as F
 from tailwise.common import progress, ranks
 from tailwise.common.progress import log
 from tailwise.data.catalogue import Catalogue
-from tailwise.data.decode import Loaded, decode
+from tailwise.data.decode import Loaded
 from tailwise.data.examples import Examples
 from tailwise.data.listing import Listing
 from tailwise.engine import samplers
 from tailwise.engine.checkpoint import Checkpoint, on_host
+from tailwise.engine.feed import Feed
+from tailwise.engine.hardware import Hardware
+from tailwise.engine.inference import in_batches
 from tailwise.engine.stage import Stages
 from tailwise.evaluation.answers import Scored
 from tailwise.methods.base import Phase
@@ -31,6 +35,7 @@ from tailwise.training.plan import Plan
 
 LEAST_EPOCH = 1000  # images, however small the `epoch_share`
 _ON_CURVE = 500  # held-out images that each epoch is scored on
+_FOR_CENTRE = 64  # images
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,7 @@ def adapt(plan: Plan, frozen: Arrival, destination: Destination) -> Adapted:
     shown = catalogue.select(rows[samplers.by_roots(catalogue.examples(held), _ON_CURVE, rng)])
     adapters, levels = train(plan, taught, shown, frozen.originals[0], checkpoint)
     log.info("The adapters are fixed now, and become part of the encoder.")
-    encoder = replace(plan.encoder, adapters=adapters, precision=plan.hardware.precision, layers_in_float=())
+    encoder = replace(plan.encoder, adapters=adapters).in_float(plan.hardware.precision)
     plan = speeding.chosen(replace(plan, encoder=encoder), frozen.originals[0].listing)
     return Adapted(plan, checkpoint, taught.entries["pixels"], dict(zip(taught.classes, levels.tolist(), strict=True)))
 
@@ -84,7 +89,7 @@ def epoch_size(settings: Settings, images: int) -> int:
 
 def passes_per_epoch(settings: Settings, taught: int, held_out: int) -> float:
     """In forward passes of an image. A step takes little more than two, since the backbone needs no gradients."""
-    return 2.2 * epoch_size(settings, taught) + min(held_out, _ON_CURVE)
+    return 2.2 * epoch_size(settings, taught) + _FOR_CENTRE + min(held_out, _ON_CURVE)
 
 
 def train(
@@ -92,8 +97,7 @@ def train(
 ) -> tuple[bytes, np.ndarray]:
     """The adapters' weights, and the curriculum's levels. Both catalogues hold frozen embeddings of `original`."""
     own = plan.main
-    with ranks.in_turn():
-        pixels = decode(original.listing, own.settings).catalogue.store
+    pixels = encoding.load(original.listing, own.settings, None, own.hardware, strict=False).catalogue.store
     data = replace(taught, store=pixels).examples()
     scored = {"validation": Scored(replace(shown, store=pixels))} if len(shown) else {}
     size = epoch_size(own.settings, len(data))
@@ -133,5 +137,18 @@ def _stages(plan: Plan, network: Classifier, data: Examples, size: int) -> Stage
             stage = next(stages)
         except StopIteration as end:
             return end.value
-        sampler = turns.then(stage.sampler)
-        yield replace(stage, data=data, sampler=sampler, constant=(stage.network.encoder.body.backbone,))
+        body = stage.network.encoder
+        yield replace(
+            stage,
+            data=data,
+            sampler=turns.then(stage.sampler),
+            constant=(body.body.backbone,),
+            after_epoch=partial(_recentre, body, data, plan.hardware),
+        )
+
+
+def _recentre(centred: Centred, data: Examples, hardware: Hardware, order: np.ndarray) -> None:
+    """The running centre can lag by more than the features spread, which would ruin the scores and the probe."""
+    if centred.training:
+        last = Feed(data.select(order[-_FOR_CENTRE:]), hardware.device)
+        centred.centre.copy_(torch.cat(list(in_batches(centred.body, last, hardware))).float().mean(0))

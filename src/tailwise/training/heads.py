@@ -38,9 +38,7 @@ def chosen(plan: Plan, lesson: Lesson) -> Plan:
                 forecast = validating.cross_validate(resolving.with_head(plan, head), lesson, dealt)
             if not (forecast := forecast and forecast.without_adapted(lesson.catalogue)):
                 return plan
-            labels = forecast.answers.labels
-            is_right = forecast.answers.logits.argmax(1).numpy() == labels
-            scores.append(float(np.mean([is_right[labels == label].mean() for label in np.unique(labels)])))
+            scores.append(forecast.answers.balanced_accuracy)
             advance(1)
     best = int(np.argmax(scores)) if max(scores) > scores[0] + _LEAD else 0
     names = [f"{head['method']} with a weight decay of {head['weight_decay']:g}" for head in heads]

@@ -29,7 +29,7 @@ def answers_for(
 ) -> tuple[Answers, Loaded]:
     """By the same road as `predict`, with the embeddings from the cache."""
     listing, framing = for_scoring(data, options, trained.classes), trained.network.architecture
-    encoder = trained.encoder and replace(trained.encoder, precision=hardware.precision, layers_in_float=())
+    encoder = trained.encoder and trained.encoder.in_float(hardware.precision)
     with ranks.apart():  # one rank may ask alone
         scored, loaded = encoding.to_score(listing, trained.classes, options, framing, encoder, hardware)
     if trained.is_shared:

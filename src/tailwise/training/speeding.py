@@ -86,7 +86,7 @@ def with_close_calls_settled(plan: Plan, lesson: Lesson, network: Classifier) ->
     """So that the scores are those of `predict`'s labels."""
     if plan.encoder is None or plan.encoder.precision != "int8":
         return lesson
-    exact = replace(plan, encoder=replace(plan.encoder, precision="float32", layers_in_float=()))
+    exact = replace(plan, encoder=plan.encoder.in_float())
     return replace(
         lesson, scored={split: _settled(exact, lesson, part, network) for split, part in lesson.scored.items()}
     )

@@ -96,8 +96,7 @@ class Trial:
         taught, held, _ = self._under(plan)
         with progress.hushed(), ranks.apart():
             predictor = Predictor(None, fitting.fit_head(plan, taught).network, None)
-        is_right = answer(predictor, Scored(held), plan.exact).logits.argmax(1).numpy() == held.labels
-        return self._outcome(np.mean([is_right[held.labels == label].mean() for label in np.unique(held.labels)]))
+        return self._outcome(answer(predictor, Scored(held), plan.exact).balanced_accuracy)
 
     def adapted(self, plan: Plan) -> Outcome:
         """Its checkpoint is in the cache, so that a trial is neither lost to an interruption nor ever repeated."""

@@ -20,7 +20,8 @@ MAX_BYTES = 2_100_000_000  # of weights: protobuf's limit of 2 GiB, less room fo
 def traced(module: nn.Module, side: int, outputs: Sequence[str]) -> onnx.ModelProto:
     """Its input is `pixels`, for any number of images."""
     example = torch.zeros(2, side, side, 3, dtype=torch.uint8)
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for library in ("torch.onnx", "onnxscript"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     with (
         _without_idle_tokens(module.cpu().eval(), side),
         warnings.catch_warnings(action="ignore"),
