@@ -139,12 +139,13 @@ def test_each_epoch_is_scored_about_the_centre_of_its_own_features(adapt, monkey
         loss = train(epochs, *arguments)
         if isinstance(centred := epochs.stage.network.encoder, adapters.Centred):
             features = centred.body(torch.from_numpy(epochs.stage.data.values()).movedim(-1, 1)).detach()
-            offsets.append((features.mean(0) - centred.centre).norm() / features.std(0).norm())
+            standard_error = features.std(0).norm() / len(features) ** 0.5
+            offsets.append((features.mean(0) - centred.centre).norm() / standard_error)
         return loss
 
     monkeypatch.setattr(Epochs, "train", noting)
     tailwise.train(DATA, **adapt, learning_rate=0.05)
-    assert len(offsets) == 3 and max(offsets) < 0.01
+    assert len(offsets) == 3 and max(offsets) <= 1
 
 
 @given(st.lists(st.integers(1, 300), min_size=1, max_size=8), st.integers(1, 900))

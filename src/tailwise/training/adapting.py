@@ -148,7 +148,13 @@ def _stages(plan: Plan, network: Classifier, data: Examples, size: int) -> Stage
 
 
 def _recentre(centred: Centred, data: Examples, hardware: Hardware, order: np.ndarray) -> None:
-    """The running centre can lag by more than the features spread, which would ruin the scores and the probe."""
+    """The running centre can lag by more than the features spread, which would ruin the scores and the probe.
+
+    It moves to the mean of a few images, as far as their distance from it exceeds their own noise (James and Stein).
+    """
     if centred.training:
         last = Feed(data.select(order[-_FOR_CENTRE:]), hardware.device)
-        centred.centre.copy_(torch.cat(list(in_batches(centred.body, last, hardware))).float().mean(0))
+        features = torch.cat(list(in_batches(centred.body, last, hardware))).float()
+        variances, mean = torch.var_mean(features, 0, correction=0)
+        lag = (mean - centred.centre).square().sum().clamp(min=1e-30)
+        centred.centre.lerp_(mean, (1 - variances.sum() / len(features) / lag).clamp(min=0))
