@@ -12,7 +12,7 @@ import transformers
 import tailwise
 from tailwise import TailwiseError
 from tailwise.common import progress, toml
-from tailwise.training import heads, reading, resolving, symmetries, trial
+from tailwise.training import choosing, heads, reading, resolving, symmetries, trial
 from tests.helpers import ON_CPU, assert_same_model, colours, interrupted, killed_while_encoding
 
 
@@ -77,6 +77,42 @@ def test_small_images_are_enlarged_where_that_pays(auto, monkeypatch):
     monkeypatch.setattr(trial.Trial, "adapted", lambda self, plan: self._outcome(0.81))  # within the noise
     settings = tailwise.train(EASY, **auto).settings
     assert (settings["adapter_width"], settings["image_size"]) == (0, 16)
+
+
+@pytest.fixture
+def two_backbones(auto, backbones, monkeypatch):
+    """Stand-ins for the recipes' own backbones, of which the second wins. Returns those that are tried."""
+    read, tried, second = toml.read, [], str(backbones["transformers"])
+    own = {"backbone": str(auto["backbone"])}
+    monkeypatch.setattr(toml, "read", lambda path, kind: read(path, kind) | (own if path.stem != "auto" else {}))
+    monkeypatch.setattr(choosing, "SECOND_BACKBONE", second)
+
+    def frozen(self, plan):
+        tried.append(plan.settings.backbone)
+        return self._outcome(0.9 if plan.settings.backbone == "./transformers" else 0.6)
+
+    monkeypatch.setattr(trial.Trial, "frozen", frozen)
+    monkeypatch.setattr(trial.Trial, "adapted", lambda self, plan: self._outcome(0.8))
+    return tried
+
+
+def test_a_second_backbone_can_win_and_outlasts_a_kill(two_backbones, tmp_path):
+    photos, settings = dots(160, side=20), ON_CPU | {"epochs": 4, "method": "ce"}
+    whole = tailwise.train(photos, **settings)
+    assert two_backbones == ["./backbone", "./transformers"]
+    assert whole.metrics["choice"]["recipe"]["backbone"] == "./transformers"
+    assert_same_model(whole, tailwise.train(photos, recipe="frozen", backbone=choosing.SECOND_BACKBONE, **settings))
+    with interrupted(2):
+        tailwise.train(photos, tmp_path / "run", **settings)
+    assert_same_model(tailwise.train(photos, tmp_path / "run", resume=True, **settings), whole)
+    assert len(two_backbones) == 4  # the resumed run made no trial
+
+
+@pytest.mark.parametrize("why", ["backbone", "size", "small images"])
+def test_the_second_backbone_is_not_tried_against_a_wish_or_on_small_images(why, two_backbones, auto):
+    wish = {"backbone": {"backbone": auto["backbone"]}, "size": {"image_size": 16}}.get(why, {})
+    tailwise.train(dots(160, side=20 if wish else 12), **ON_CPU, **wish, epochs=2)
+    assert set(two_backbones) == {"./backbone"}
 
 
 def test_adapting_is_tried_on_few_patches_and_then_done_at_full_size(auto, monkeypatch):

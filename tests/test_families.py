@@ -108,6 +108,8 @@ def test_two_towers_and_their_classifiers(name, tmp_path):
     config, pixels = getattr(transformers, f"{name}Config")(**towers), torch.randn(2, 3, 64, 64)
     whole = getattr(transformers, f"{name}Model")(config).eval()
     assert_alike(embedded(whole, pixels, tmp_path / "whole"), whole.vision_model(pixels).pooler_output)
+    kept = safetensors.torch.load(hub.fetch(str(tmp_path / "whole"))[0].weights)
+    assert not any(name.startswith("text_model") for name in kept)
     classifier = getattr(transformers, f"{name}ForImageClassification")(config).eval()
     assert_alike(embedded(classifier, pixels, tmp_path / "classifier"), read_by_classifier(classifier, pixels))
 

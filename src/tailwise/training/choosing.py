@@ -1,4 +1,4 @@
-"""The recipe `auto`: choosing between `frozen` and `adapt`, and the size of the images, by a trial on a sample.
+"""The recipe `auto`: choosing `frozen` or `adapt`, the backbone and the size of the images, by a trial on a sample.
 
 The choice depends on the data and the seed. The clock is read only to say how long the rest will take.
 """
@@ -18,6 +18,8 @@ from tailwise.training import adapting, encoding, heads, preparing, resolving, s
 from tailwise.training.plan import Plan, portable
 from tailwise.training.trial import Outcome, Trial
 
+# It learnt from captions where DINOv2 learnt from images alone, so it knows the kinds that people have words for.
+SECOND_BACKBONE = "google/siglip2-base-patch16-224"
 _NOTHING_TO_GAIN = 0.97
 _OF_HEAD = {"method", "head", "variant", "rebalance", "weight_decay"}
 _OF_MACHINE = Runtime.model_fields.keys() - {"precision"}
@@ -40,6 +42,11 @@ class Request:
     @cached_property
     def settings(self) -> Settings:
         return self.plan("frozen").settings
+
+    def with_second_backbone(self) -> "Request | None":
+        """None if the user has named a backbone, or a size, since that one takes only its own."""
+        is_open = not self.wishes(recipes.read("frozen")["backbone"]).keys() & {"backbone", "image_size"}
+        return replace(self, given={**self.given, "backbone": SECOND_BACKBONE}) if is_open else None
 
     def plan(self, base: str, **chosen: Any) -> Plan:
         wishes = self.wishes(recipes.read(base)["backbone"])
@@ -97,6 +104,8 @@ def recipe(request: Request, listings: Mapping[str, Listing], destination: Desti
 def _as_begun(request: Request, run: Mapping[str, Any]) -> Plan:
     """A run that is resumed keeps its choices, even where this machine's rounding would tip them the other way."""
     begun = run["settings"]
+    if begun["backbone"] == portable(SECOND_BACKBONE):
+        request = request.with_second_backbone() or request
     turns = {"quarter_turns": True} if begun["quarter_turns"] else {}
     plan = request.plan("adapt" if begun["adapter_width"] else "frozen", **turns)
     head = begun["head_settings"] if begun["adapter_width"] else begun
@@ -116,9 +125,9 @@ def _best(request: Request, frozen: Plan, training: Listing) -> tuple[Plan, str,
     sample = trial.sample(training, frozen.settings.seed)
     side = None if "image_size" in request.wishes() else trial.longest_side(sample, frozen.settings)
 
-    def ready(base: str, **chosen: Any) -> Plan:
+    def ready(base: str, asked: Request = request, **chosen: Any) -> Plan:
         with ranks.in_turn(), progress.hushed():
-            return request.plan(base, **chosen).with_backbone().with_range(training)
+            return asked.plan(base, **chosen).with_backbone().with_range(training)
 
     def resized(base: str, plan: Plan, size: int | None) -> Plan:
         """`plan` itself, if there is no `size` or the backbone refuses it."""
@@ -132,6 +141,8 @@ def _best(request: Request, frozen: Plan, training: Listing) -> tuple[Plan, str,
         return resized(base, plan, side and trial.snug_size(plan, side))
 
     small, adapt = snug("frozen", frozen), snug("adapt", ready("adapt"))
+    other = request.with_second_backbone()
+    second = frozen if small is not frozen else other and ready("frozen", other)
     log.info(f"Trying what suits these images, on {len(sample):,} of them.")
 
     def fast(plan: Plan) -> Plan:
@@ -140,8 +151,8 @@ def _best(request: Request, frozen: Plan, training: Listing) -> tuple[Plan, str,
     if (test := Trial.of(fast(small), sample)) is None:
         return frozen, "Too few images can be held out for a trial of adapting.", {}
     outcomes = [(small, test.frozen(fast(small)))]
-    if small is not frozen and outcomes[0][1].score < _NOTHING_TO_GAIN:
-        outcomes.append((frozen, test.frozen(fast(frozen))))
+    if second and outcomes[0][1].score < _NOTHING_TO_GAIN:
+        outcomes.append((second, test.frozen(fast(second))))
     if all(outcome.score < _NOTHING_TO_GAIN for _, outcome in outcomes):
         tried = resized("adapt", adapt, side and trial.brief_size(adapt))
         if "quarter_turns" not in request.wishes() and ranks.gathered(symmetries.lie_at_any_angle(tried, training))[0]:
@@ -151,7 +162,7 @@ def _best(request: Request, frozen: Plan, training: Listing) -> tuple[Plan, str,
             )
         outcomes.append((tried, test.adapted(tried)))
     best, leading = outcomes[0]
-    for plan, outcome in outcomes[1:]:  # each takes longer than the first, and must earn that
+    for plan, outcome in outcomes[1:]:
         if outcome.beats(leading):
             best, leading = plan, outcome
     scores = {_name(plan): outcome.score for plan, outcome in outcomes}
@@ -163,7 +174,7 @@ def _reason(scores: Mapping[str, float], leading: Outcome) -> str:
     if leading.score >= _NOTHING_TO_GAIN:
         verdict = "That leaves nothing to gain."
     else:
-        verdict = "Longer work is chosen only where it leads by more than the trial's noise."
+        verdict = "A later one is chosen only where it leads by more than the trial's noise."
     return f"Balanced accuracy in a trial, on {leading.images:,} held-out images, was for {listed}. {verdict}"
 
 

@@ -121,7 +121,7 @@ def _download(repository: str) -> tuple[Path, list[str]]:
 def _weights(folder: Path, name: str, elsewhere: Sequence[str]) -> bytes:
     """`elsewhere` are the files of the repository that were not downloaded."""
     if shards := sorted(folder.glob("model-*.safetensors")):
-        return safetensors.torch.save({k: v for shard in shards for k, v in safetensors.torch.load_file(shard).items()})
+        return _for_images(shards)
     pickled = fnmatch.filter([*(path.name for path in folder.iterdir()), *elsewhere], "pytorch_model*.bin")
     if pickled and not (folder / "model.safetensors").exists():
         fetch = f"Run `hf download {name} --local-dir FOLDER`. " * bool(elsewhere)
@@ -129,4 +129,12 @@ def _weights(folder: Path, name: str, elsewhere: Sequence[str]) -> bytes:
             f"The weights of {name} are pickled ({pickled[0]}), and tailwise reads only safetensors. {fetch}If you "
             f"trust them, run this in their folder, and pass the folder as --backbone: {_CONVERSION}"
         )
-    return (folder / "model.safetensors").read_bytes()
+    return _for_images([folder / "model.safetensors"])
+
+
+def _for_images(paths: Sequence[Path]) -> bytes:
+    """One file's content, without the text tower of CLIP and its kin, which can be three quarters of it."""
+    paths[0].stat()  # for the usual error, which has the file's name
+    whole = {name: value for path in paths for name, value in safetensors.torch.load_file(path).items()}
+    kept = {name: value for name, value in whole.items() if not name.startswith("text_model.")}
+    return paths[0].read_bytes() if len(paths) == 1 and len(kept) == len(whole) else safetensors.torch.save(kept)
