@@ -41,7 +41,7 @@ def by_timm(name, picture):
 def by_transformers(name, picture):
     pixels = transformers.AutoImageProcessor.from_pretrained(name)(picture, return_tensors="pt").pixel_values
     model = transformers.AutoModel.from_pretrained(name)
-    output = model(pixels)
+    output = getattr(model, "vision_model", model)(pixels)
     is_vit = isinstance(model, transformers.ViTModel)  # whose pooling layer is published untrained
     return pixels, output.last_hidden_state[:, 0] if is_vit else output.pooler_output.flatten(1)
 
@@ -55,12 +55,14 @@ def by_transformers(name, picture):
         pytest.param("facebook/dinov2-small", by_transformers, marks=pytest.mark.hub),
         pytest.param("microsoft/resnet-50", by_transformers, marks=pytest.mark.hub),
         pytest.param("google/vit-base-patch16-224", by_transformers, marks=pytest.mark.hub),
+        pytest.param("google/siglip2-base-patch16-224", by_transformers, marks=pytest.mark.hub),
     ],
 )
 @torch.no_grad()
 def test_preprocessing_and_features_are_the_librarys_own(name, library, backbones):
     name, picture = str(backbones.get(name, name)), smooth_picture(450, 300)
-    resolved = resolving.for_training("frozen", ON_CPU | {"backbone": name, "no_crop": "vit" in name}).with_backbone()
+    whole = name.startswith("google/")  # whose processors do not crop
+    resolved = resolving.for_training("frozen", ON_CPU | {"backbone": name, "no_crop": whole}).with_backbone()
     encoder = resolved.encoder.body
     ours = encoder.normalised(torch.tensor(to_pixels(picture, resolved.settings)).permute(2, 0, 1)[None])
     pixels, features = library(name, picture)

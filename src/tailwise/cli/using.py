@@ -182,6 +182,7 @@ def list_choices(as_json: Json = False) -> None:
             *OWN_BACKBONES,
             "facebook/dinov2-base",
             "facebook/dinov2-small",
+            "google/siglip2-base-patch16-224",
             "mobilenetv4_conv_small",
             "timm/resnet18.a1_in1k",
         ],
