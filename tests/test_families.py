@@ -200,6 +200,21 @@ def test_pickled_weights_are_named_and_the_conversion_works(folder):
     torch.testing.assert_close(safetensors.torch.load(hub.fetch(str(folder))[0].weights), state)
 
 
+@pytest.mark.parametrize("missing", ["config.json", "preprocessor_config.json", "model.safetensors"])
+def test_a_partly_cached_backbone_needs_the_network_and_a_whole_one_does_not(missing, backbones, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    for library in ("timm", "transformers"):
+        cached = tmp_path / f"models--some--{library}"
+        snapshot = shutil.copytree(backbones[library], cached / "snapshots" / ("0" * 40))
+        (cached / "refs").mkdir()
+        (cached / "refs" / "main").write_text(snapshot.name)
+        assert hub.fetch(f"some/{library}")[0].weights == (snapshot / "model.safetensors").read_bytes()
+    (snapshot / missing).unlink()
+    with pytest.raises(TailwiseError, match="Cannot download some/transformers"):
+        hub.fetch("some/transformers")
+
+
 def test_a_gated_repository_is_not_called_missing():
     gated = errors.GatedRepoError("401", response=mock.MagicMock())
     with (

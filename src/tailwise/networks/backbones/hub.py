@@ -92,7 +92,7 @@ def _timm_entry(name: str, pretrained: bool) -> tuple[dict[str, Any], str]:
 
 
 def _download(repository: str) -> tuple[Path, list[str]]:
-    """The folder and, if it got no weights, the names of all the repository's files."""
+    """The folder and, if it lacks something, the names of all the repository's files."""
     from huggingface_hub import errors, list_repo_files, snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
@@ -102,7 +102,7 @@ def _download(repository: str) -> tuple[Path, list[str]]:
         folder = Path(snapshot_download(repository, allow_patterns=["*config.json", "model*.safetensors"]))
         with suppress(Exception):  # it has the licence; but a cache that lacks it must still serve without a network
             snapshot_download(repository, revision=folder.name, allow_patterns=["README.md"])
-        return folder, [] if any(folder.glob("model*.safetensors")) else list_repo_files(repository)
+        return folder, [] if _is_whole(folder) else list_repo_files(repository)
     except errors.GatedRepoError as error:
         raise TailwiseError(
             f"{repository} is gated. Accept its terms at https://huggingface.co/{repository}, and run `hf auth login`."
@@ -114,8 +114,17 @@ def _download(repository: str) -> tuple[Path, list[str]]:
     except Exception as error:  # each version of the client has its own kinds of network error
         raise TailwiseError(
             f"Cannot download {repository} ({type(error).__name__}). Without a network, run `hf download {repository} "
-            "--local-dir FOLDER` elsewhere and pass --backbone FOLDER, or train from scratch with --recipe cifar-lt."
+            "--local-dir FOLDER` elsewhere and pass --backbone FOLDER, or name a backbone that you have used before, "
+            "or train from scratch with --recipe cifar-lt."
         ) from error
+
+
+def _is_whole(folder: Path) -> bool:
+    """Without a network, the hub's client hands over whatever part of a repository another program has left cached."""
+    if not (any(folder.glob("model*.safetensors")) and (config := folder / "config.json").exists()):
+        return False
+    has_processor = any((folder / file).exists() for file in preprocessing.PROCESSOR_FILES)
+    return has_processor or b'"pretrained_cfg"' in config.read_bytes()
 
 
 def _weights(folder: Path, name: str, elsewhere: Sequence[str]) -> bytes:
