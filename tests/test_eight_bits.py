@@ -114,6 +114,13 @@ def test_an_8_bit_export_is_small_and_answers_alike(kind, wide, tmp_path):
     np.testing.assert_allclose(tailwise.load(out).predict_proba(TEST[0]), model.predict_proba(TEST[0]), atol=0.05)
 
 
+def test_convolutions_that_8_bits_harm_keep_more(monkeypatch, tmp_path):
+    model, rounded = tailwise.train(DATA, **QUICK | {"epochs": 12}), quantising._rounded
+    monkeypatch.setattr(quantising, "_rounded", lambda values, axis, steps: rounded(-values, axis, steps))
+    model.export(out := tmp_path / "small.onnx", precision="int8")
+    np.testing.assert_allclose(tailwise.load(out).predict_proba(TEST[0]), model.predict_proba(TEST[0]), atol=0.005)
+
+
 def test_an_export_that_disagrees_is_not_written(frozen, monkeypatch, tmp_path):
     model, traced = tailwise.train(DATA, **frozen), tracing.traced
 

@@ -95,8 +95,10 @@ def write(trained: Trained, decision: Decision, out: Path, precision: str, *, ov
 def _candidates(graph: onnx.ModelProto, pixels: np.ndarray, precision: str) -> Iterator[bytes]:
     if precision == "float32":
         yield graph.SerializeToString()
-    else:
-        yield from (quantising.quantised(graph, in_float) for in_float in quantising.attempts(graph, pixels))
+        return
+    for in_float in quantising.attempts(graph, pixels):
+        yield quantising.quantised(graph, in_float)
+    yield quantising.quantised(graph, in_float, convolutions=False)  # MobileNet's, for one, cannot bear 8 bits
 
 
 def _images_to_check(trained: Trained, framing: Framing) -> np.ndarray:

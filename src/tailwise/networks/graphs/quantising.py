@@ -38,8 +38,8 @@ def products(graph: onnx.ModelProto) -> list[onnx.NodeProto]:
     ]
 
 
-def quantised(graph: onnx.ModelProto, in_float: Collection[int] = ()) -> bytes:
-    """The `products` numbered `in_float`, and convolutions, store their weights in 8 bits but work in float32."""
+def quantised(graph: onnx.ModelProto, in_float: Collection[int] = (), *, convolutions: bool = True) -> bytes:
+    """The `products` numbered `in_float`, and the `convolutions`, store their weights in 8 bits but work in float32."""
     layers = {node.output[0]: number for number, node in enumerate(products(graph))}
     # PyTorch guards attention against rows that are all masked, which an image has none of.
     softmaxes = {node.output[0] for node in graph.graph.node if node.op_type == "Softmax"}
@@ -55,7 +55,7 @@ def quantised(graph: onnx.ModelProto, in_float: Collection[int] = ()) -> bytes:
             continue
         if node.output[0] in guards:
             continue
-        if number is not None or node.op_type == "Conv":
+        if number is not None or (convolutions and node.op_type == "Conv"):
             new.store_in_8_bits(node.input[1], axis=0 if number is None else 1)
         new.nodes.append(node)
     return new.finished().SerializeToString()
