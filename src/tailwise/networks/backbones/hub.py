@@ -123,8 +123,7 @@ def _is_whole(folder: Path) -> bool:
     """Without a network, the hub's client hands over whatever part of a repository another program has left cached."""
     if not (any(folder.glob("model*.safetensors")) and (config := folder / "config.json").exists()):
         return False
-    has_processor = any((folder / file).exists() for file in preprocessing.PROCESSOR_FILES)
-    return has_processor or b'"pretrained_cfg"' in config.read_bytes()
+    return preprocessing.has_processor(folder) or b'"pretrained_cfg"' in config.read_bytes()
 
 
 def _weights(folder: Path, name: str, elsewhere: Sequence[str]) -> bytes:

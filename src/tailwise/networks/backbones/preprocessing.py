@@ -30,9 +30,13 @@ def of_timm(about: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def has_processor(folder: Path) -> bool:
+    return any((folder / file).exists() for file in PROCESSOR_FILES)
+
+
 def of_transformers(folder: Path, name: str) -> dict[str, Any]:
     """The result is cached, because importing transformers takes longer than the rest of a run on cached features."""
-    if not any((folder / file).exists() for file in PROCESSOR_FILES):
+    if not has_processor(folder):
         raise TailwiseError(f"{name} is not an image backbone: it has no {' or '.join(PROCESSOR_FILES)}.")
     texts = [path.read_bytes() for file in ("config.json", *PROCESSOR_FILES) if (path := folder / file).exists()]
     key = hashlib.sha256(b"".join([version("transformers").encode(), Path(__file__).read_bytes(), *texts])).hexdigest()
