@@ -261,6 +261,20 @@ def test_every_method_that_can_fit_a_head_can_adapt(method, adapt):
     assert safetensors.torch.load(model._trained.encoder.adapters)["0.up.weight"].any()
 
 
+@pytest.mark.parametrize(
+    ("given", "of_head"),
+    [
+        ({}, "gradient-reweighting"),
+        ({"head_settings": {"weight_decay": 0.1}}, "gradient-reweighting"),
+        ({"head_settings": {"method": "ridge"}}, "ridge"),
+        ({"method": "balanced-softmax"}, "balanced-softmax"),
+    ],
+)
+def test_the_head_has_the_method_of_frozen_unless_one_is_named(given, of_head, adapt):
+    settings = tailwise.train(DATA, **adapt | {"epochs": 1, "validation": 0} | given).settings
+    assert (settings["method"], settings["head_settings"]["method"]) == ("balanced-softmax", of_head)
+
+
 def test_a_stream_adapts_to_its_first_task_alone(adapt, tmp_path):
     arguments = {"tasks": 1, "base": 2, "order": "ordered", "test": TEST} | adapt
     scores = tailwise.stream(DATA, tmp_path / "stream", **arguments)

@@ -52,15 +52,16 @@ def of_layers(*layers: Mapping[str, Any]) -> Plan:
         head |= with_plain_keys(Settings.parse({"head_settings": layer.get("head_settings", {})}).head_settings)
     if taken := head.keys() & {*SHARED, "head_settings"}:
         raise TailwiseError(f"The head cannot have a {min(taken)} of its own. Give it outside head_settings.")
-    # The method is the head's too. What only a head can do is the head's alone.
+    # A method that is named is the head's too. What only a head can do is the head's alone.
     kind = _method(values.get("method", Settings().method))
     of_method = {"method", "head", "variant", *kind.model_fields}
     moved = {"rebalance", "tau", *(of_method if kind.needs == "embeddings" else ())}
     adapters = _resolve(*({name: layer[name] for name in layer.keys() - moved} for layer in layers), adapting=True)
     names = SHARED | {"rebalance", "tau"} | (set() if "method" in head else of_method)
     defaults = recipes.read("frozen", adapters.settings.backbone)
+    inherited = {*Schedule.model_fields, *(() if of_method & {*values, *head} else ("method",))}
     plan = _resolve(
-        {name: defaults[name] for name in defaults.keys() & Schedule.model_fields.keys()},
+        {name: defaults[name] for name in defaults.keys() & inherited},
         {name: values[name] for name in values.keys() & names},
         head | {name: value for name, value in layers[-1].items() if name in ("memory", "memory_budget")},
     )
