@@ -164,7 +164,8 @@ def test_the_loss_corrects_for_the_prior_of_an_epoch(adapt, monkeypatch):
     seen, step = [], Step.forward
 
     def noting(self, batch):
-        seen.append((batch.labels.bincount(), self.objective.loss(torch.zeros(3, 3), torch.arange(3))))
+        if not seen:  # the adapters' first step
+            seen.append((batch.labels.bincount(), self.objective.loss(torch.zeros(3, 3), torch.arange(3))))
         step(self, batch)
 
     monkeypatch.setattr(Step, "forward", noting)

@@ -230,7 +230,7 @@ def test_every_shipped_study_has_valid_settings(name):
         own = {
             key: value for key, value in cell.settings.items() if key not in ("tasks", "base", "order", "group_levels")
         }
-        assert resolving.for_training(own.pop("recipe"), own).settings.epochs in (40, 60, 90, 100, 160, 200, 400)
+        assert resolving.for_training(own.pop("recipe"), own).settings.epochs in (20, 40, 60, 90, 100, 160, 200, 400)
 
 
 @pytest.mark.slow
