@@ -226,11 +226,12 @@ def test_names_stay_text_in_every_output(study):
 
 @pytest.mark.parametrize("name", definition.names())
 def test_every_shipped_study_has_valid_settings(name):
+    lengths = (20, 200) if name == "search-foster" else (40, 60, 90, 100, 160, 200, 400)
     for cell in definition.read(name).cells.values():
         own = {
             key: value for key, value in cell.settings.items() if key not in ("tasks", "base", "order", "group_levels")
         }
-        assert resolving.for_training(own.pop("recipe"), own).settings.epochs in (20, 40, 60, 90, 100, 160, 200, 400)
+        assert resolving.for_training(own.pop("recipe"), own).settings.epochs in lengths
 
 
 @pytest.mark.slow
