@@ -35,7 +35,7 @@ def step_times(hardware: Hardware, steps: int) -> dict:
         takers = {}
         for name, objective in (("distilling", Distilling(4)), ("reweighting", Reweighting(reweighter))):
             step = Step(Stage(teacher.grown(OLD + NEW), None, objective, Settings(), teacher), hardware)
-            step.learning_rate.fill_(1e-4)
+            step.optimiser.set_rate(1e-4)
             takers[name] = step, Graphed(step) if hardware.cuda_graphs else step
         times: dict[str, list[float]] = {name: [] for name in takers}
         for number in range(5 + steps):
@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--phases", type=int, default=10)
     arguments = parser.parse_args()
-    hardware = Hardware.choose(Runtime(device=arguments.device))
+    hardware = Hardware.choose(Runtime(device=arguments.device), suits_graphs=True)
     phases = phase_costs(arguments.device, arguments.phases)
     report = {"hardware": hardware.describe(), "steps": arguments.steps, **step_times(hardware, arguments.steps)}
     print(json.dumps(report | {"phases": phases}, indent=2))

@@ -6,9 +6,12 @@ import torch
 
 import tailwise
 from tailwise.augment import OPERATIONS, apply_operation
+from tailwise.augment.jitter import contrastive_view
+from tailwise.augment.mixing import mixup
 from tailwise.augment.pipeline import augment
+from tailwise.augment.policies import apply_policy
 from tailwise.engine.step import Graphed
-from tailwise.methods import METHODS
+from tailwise.methods import METHODS, Method, Objective
 from tailwise.settings import Settings
 from tests.helpers import LEARNERS, QUICK, colours, interrupted, weights
 
@@ -38,18 +41,38 @@ def test_the_pipeline_gives_the_same_pixels_and_never_waits(crop, rng):
     assert torch.equal(on_gpu.cpu(), augment(images, strengths, settings, np.random.default_rng(1)))
 
 
+@pytest.mark.parametrize(
+    "vary",
+    [
+        lambda images, rng: apply_policy(images, "autoaugment-cifar10", rng),
+        lambda images, rng: contrastive_view(images, rng, area=0.08, blur=0.5),
+        lambda images, rng: mixup(images, np.arange(len(images)), 64, rng).images,
+    ],
+    ids=["policy", "contrastive", "mixup"],
+)
+def test_the_other_augmentations_give_the_same_pixels_but_for_rounding(vary, rng):
+    images = torch.from_numpy(rng.integers(256, size=(600, 3, 32, 32), dtype=np.uint8))
+    on_gpu, on_cpu = (vary(images.to(device), np.random.default_rng(1)).cpu() for device in ("cuda", "cpu"))
+    assert (on_gpu != on_cpu).float().mean() < 0.001
+
+
+@pytest.fixture
+def replays(monkeypatch):
+    replay, made = torch.cuda.CUDAGraph.replay, []
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: made.append(replay(graph)))
+    return made
+
+
 @pytest.fixture
 def repeatable(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
 
 
 @pytest.mark.parametrize("method", LEARNERS)
-def test_graphs_train_as_ordinary_steps_do(method, repeatable, monkeypatch):
+def test_graphs_train_as_ordinary_steps_do(method, repeatable, replays):
     """Five epochs take in a warm-up, a drop of the rate, the switch of DRW, and mixed and plain batches."""
-    replay, replays = torch.cuda.CUDAGraph.replay, []
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
     models = []
-    for graphs in (False, True):
+    for graphs in (False, None):
         assert not replays
         first = tailwise.train(
             OLD,
@@ -64,9 +87,45 @@ def test_graphs_train_as_ordinary_steps_do(method, repeatable, monkeypatch):
     torch.testing.assert_close(*map(weights, models), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"method": "ce", "rebalance": "crt"},
+        {"method": "ce", "rebalance": "lws", "mix": "remix", "schedule": "one-cycle", "nesterov": True},
+        {"method": "podnet", "rebalance": "lws"},
+        {"method": "il2m"},
+    ],
+    ids=str,
+)
+def test_graphs_rebalance_and_merge_as_ordinary_steps_do(settings, repeatable, shallow, monkeypatch):
+    def merged():
+        first = tailwise.train(OLD, **ON_GPU | {"epochs": 5} | settings)
+        return weights(first.extend(NEW, device="cuda", precision="float32").edit(rename={"cyan": "blue"}))
+
+    replayed = merged()
+    monkeypatch.setattr("tailwise.engine.epochs.Graphed", lambda step: step)
+    torch.testing.assert_close(replayed, merged(), rtol=1e-4, atol=1e-5)
+
+
+def test_a_method_of_ones_own_may_read_its_tensors(replays, monkeypatch):
+    class Curious(Objective):
+        def forward(self, network, batch, teacher):
+            return batch.cross_entropy(network(batch.images).logits) / (1 + batch.labels.max().item())
+
+    class Own(Method):
+        name = "own"
+
+        def objective(self, phase):
+            return Curious()
+
+    monkeypatch.setitem(METHODS, "own", Own)
+    assert tailwise.train(OLD, method="own", **ON_GPU).metrics["hardware"]["cuda_graphs"] is False
+    assert not replays
+
+
 def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, repeatable):
-    settings = ON_GPU | {"epochs": 5, "method": "gradient-reweighting", "augment": "curriculum", "cuda_graphs": True}
-    with interrupted(after=3):
+    settings = ON_GPU | {"epochs": 5, "method": "gradient-reweighting", "augment": "curriculum"}
+    with interrupted(after=1):
         tailwise.train(OLD, tmp_path / "model", **settings)
     resumed = tailwise.train(OLD, tmp_path / "model", resume=True, **settings)
     torch.testing.assert_close(weights(resumed), weights(tailwise.train(OLD, **settings)), rtol=1e-4, atol=1e-5)
@@ -89,6 +148,25 @@ def test_a_pretrained_backbone_trains_extends_and_predicts_as_on_the_cpu(library
     models = (tailwise.load(tmp_path / "model", device=device, precision="float32") for device in ("cuda", "cpu"))
     on_gpu, on_cpu = ([p.confidence for p in model.predict(TEST[0])] for model in models)
     assert on_gpu == pytest.approx(on_cpu, abs=0.02)
+
+
+@pytest.mark.parametrize("given", [{"recipe": "adapt", "epochs": 3}, {}], ids=["adapt", "auto"])
+def test_adapters_and_the_default_recipe_predict_and_export_as_on_the_cpu(given, backbones, tmp_path):
+    model = tailwise.train(OLD, backbone=backbones["transformers"], **given).extend(NEW, tmp_path / "model")
+    assert model.metrics["hardware"]["device"] == "cuda"
+    model.export(tmp_path / "model.onnx")
+    others = tailwise.load(tmp_path / "model", device="cpu"), tailwise.load(tmp_path / "model.onnx")
+    on_gpu, *on_cpu = ([p.confidence for p in each.predict(TEST[0])] for each in (model, *others))
+    assert on_cpu == [pytest.approx(on_gpu, abs=0.002)] * 2
+
+
+@pytest.mark.parametrize("optimiser", ["adamw", "rmsprop"])
+def test_other_optimisers_resume(optimiser, tmp_path, repeatable, shallow):
+    settings = ON_GPU | {"epochs": 3, "optimiser": optimiser}
+    with interrupted(after=1):
+        tailwise.train(OLD, tmp_path / "model", **settings)
+    resumed = tailwise.train(OLD, tmp_path / "model", resume=True, **settings)
+    torch.testing.assert_close(weights(resumed), weights(tailwise.train(OLD, **settings)), rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("method", ["balanced-softmax", "gradient-reweighting"])

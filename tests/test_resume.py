@@ -49,6 +49,21 @@ def test_a_method_of_two_stages_resumes_without_code_of_its_own(after, tmp_path,
     assert [record["stage"] for record in resumed.history] == [0, 0, 1, 1]
 
 
+def test_with_rarer_checkpoints_a_run_resumes_from_the_last_to_the_same_end(tmp_path, monkeypatch):
+    """As on a GPU. A stage's first and last epochs are always written."""
+    settings = RICH | {"epochs": 4}
+    unbroken = tailwise.train(DATA, **settings)
+    monkeypatch.setattr("tailwise.engine.hardware.Hardware.checkpoint_seconds", 1000)
+    with interrupted(after=1):
+        tailwise.train(DATA, tmp_path / "model", **settings)
+    assert Checkpoint.read(tmp_path / "model" / "checkpoint.safetensors").epochs_done(0) == 1
+    with mock.patch.object(Checkpoint, "save", autospec=True, side_effect=Checkpoint.save) as save:
+        resumed = tailwise.train(DATA, tmp_path / "model", resume=True, **settings)
+    assert [call.args[3]["epoch"] for call in save.call_args_list] == [2, 4]
+    assert [record["epoch"] for record in resumed.history] == [1, 2, 3, 4]
+    assert_same_model(resumed, unbroken)
+
+
 @pytest.mark.parametrize("optimiser", ["adamw", "nadam", "rmsprop", "adafactor", "adagrad", "asgd"])
 @pytest.mark.usefixtures("shallow")
 def test_any_optimiser_resumes_exactly(optimiser, tmp_path):

@@ -256,13 +256,23 @@ def test_every_shipped_study_runs_to_its_tables_and_plots(name, backbones, tmp_p
 
 
 def test_a_study_stops_at_its_time_limit_and_goes_on(study, monkeypatch, tmp_path):
-    now = iter([0, 0, 1e12])  # the first run's start, and its first and second epochs
+    now = iter([0, 0, 0, 1e12])  # the first run's start, its stage's, and its first and second epochs
     with monkeypatch.context() as patch:
         patch.setattr("tailwise.common.deadline.time", mock.Mock(time=lambda: next(now, 1e12)))
         stopped = study(hours=1, epochs=4)
     (begun,) = (tmp_path / "out/runs").iterdir()
     assert len(stopped["unfinished"]) == 2 and len(Checkpoint.read(begun / "checkpoint.safetensors").history) == 2
     assert not study(epochs=4)["unfinished"] and len(tailwise.load(begun).history) == 4
+
+
+def test_a_stream_of_single_epochs_stops_at_the_time_limit_too(study, monkeypatch, tmp_path):
+    grid = '[rows]\nstream = { method = "replay", base = 2, tasks = 1 }\n'
+    now = iter([0, 0])  # the run's start, and its first phase's
+    with monkeypatch.context() as patch:
+        patch.setattr("tailwise.common.deadline.time", mock.Mock(time=lambda: next(now, 1e12)))
+        assert study(grid, head="plots = []", hours=1, epochs=1)["unfinished"]
+    assert [path.parent.name for path in (tmp_path / "out/runs").glob("*/*/metrics.json")] == ["phase-01"]
+    assert not study(grid, head="plots = []", epochs=1)["unfinished"]
 
 
 def test_runs_and_streams_go_side_by_side_and_leave_only_records(study, tmp_path, monkeypatch):

@@ -74,8 +74,12 @@ class Checkpoint:
         prefix = f"{stage}/"
         return {name.removeprefix(prefix): value for name, value in self.tensors.items() if name.startswith(prefix)}
 
-    def save(self, stage: int, state: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
+    def note(self, stage: int, record: Mapping[str, Any]) -> None:
+        """An epoch that is written with a later one."""
         self.history.append({"stage": stage, **record})
+
+    def save(self, stage: int, state: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
+        self.note(stage, record)
         if self.path is not None and ranks.writes():
             self.tensors |= {f"{stage}/{name}": value for name, value in on_host(state).items()}
             about = {"format": str(FORMAT), "run": json.dumps(self.run), "history": json.dumps(self.history)}

@@ -1,5 +1,6 @@
 """Running a phase's stages, epoch by epoch, from wherever the checkpoint left off."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -65,17 +66,24 @@ class Loop:
                 value.copy_(state.pop(name))
             epochs.step.restore(state)
             log.info(f"Resuming after epoch {done} of {total}.")
+        if self.checkpoint.path is not None and done < total:
+            deadline.check()
         started = logged = time.perf_counter()
+        saved, interval = -math.inf, self.hardware.checkpoint_seconds
         with progress.bar("Training" + f", stage {number + 1}" * (number > 0), total, done) as advance:
             for epoch in range(done, total):
                 record = self._run_epoch(epochs, epoch, self._seeded(number, epoch + 1), advance)
-                self.checkpoint.save(number, epochs.step.state() | levels, record)
+                if is_due := time.perf_counter() >= saved + interval or epoch + 1 == total:
+                    self.checkpoint.save(number, epochs.step.state() | levels, record)
+                    saved = time.perf_counter()
+                else:
+                    self.checkpoint.note(number, record)
                 self.record(self.checkpoint.history[-1])
                 if (now := time.perf_counter()) > logged + 1 or epoch + 1 == total:  # a head learns too fast to read
                     log.info(_summary(record, total, (now - started) / (epoch + 1 - done) * (total - epoch - 1)))
                     logged = now
-                if self.checkpoint.path is not None and epoch + 1 < total:
-                    deadline.check(sum(record["seconds"].values()))
+                if is_due and self.checkpoint.path is not None and epoch + 1 < total:
+                    deadline.check(interval + sum(record["seconds"].values()))
 
     def _run_epoch(
         self, epochs: Epochs, epoch: int, rng: np.random.Generator, advance: Callable[[float], None]
