@@ -337,7 +337,7 @@ def train(
     """Train a classifier.
 
     - `data`: a folder, a table, a DataFrame, a tuple (images, labels), or a PyTorch dataset.
-    - `out`: a folder to checkpoint every epoch in and to save the model to.
+    - `out`: a folder to checkpoint in and to save the model to.
     - `test`: images to score, in place of the data's test split.
     - `recipe`: the name of a shipped one, or a TOML file. "auto" chooses between "frozen" and "adapt".
     - `resume`, `overwrite`: go on with, or replace, what `out` holds.

@@ -1,6 +1,6 @@
 """What a network says of labelled images that it has not learnt. Every score and calibration is read from this."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -55,5 +55,9 @@ def responses(predictor: Predictor, images: Catalogue, hardware: Hardware) -> It
 
 
 def answer(predictor: Predictor, scored: Scored, hardware: Hardware) -> Answers:
-    parts = [(part.logits.cpu(), part.distances.cpu()) for part in responses(predictor, scored.images, hardware)]
+    return gathered(scored, responses(predictor, scored.images, hardware))
+
+
+def gathered(scored: Scored, heard: Iterable[Response]) -> Answers:
+    parts = [(part.logits.cpu(), part.distances.cpu()) for part in heard]
     return Answers(scored, *map(torch.cat, zip(*parts, strict=True)))

@@ -10,7 +10,7 @@ from tailwise import memory
 from tailwise.audit.review import review
 from tailwise.data.catalogue import LEARNT, Catalogue
 from tailwise.data.examples import Embeddings
-from tailwise.evaluation.answers import Answers, Scored, answer, responses
+from tailwise.evaluation.answers import Answers, Scored, answer, gathered, responses
 from tailwise.metrics.analyses import alignment
 from tailwise.metrics.scores import main_split
 from tailwise.networks.predictor import Calibration, Predictor
@@ -44,7 +44,9 @@ def conclude(
     forecast = of_all and of_all.without_adapted(catalogue)
     novelty = calibrating.novelty_of(catalogue)
     predictor = Predictor(None, fit.network, novelty)
-    answers = {split: answer(predictor, scored, plan.exact) for split, scored in lesson.scored.items()}
+    heard = {split: list(responses(predictor, scored.images, plan.exact)) for split, scored in lesson.scored.items()}
+    direct = {split: gathered(scored, heard[split]) for split, scored in lesson.scored.items()}
+    answers = dict(direct)
     given = answers.get("validation")
     if given and given.of.is_learnt and forecast:
         given = None
@@ -86,12 +88,11 @@ def conclude(
     if forecast and not given:
         metrics["refit"] = {"note": forecast.note}
     if start:
-        sources = _sources(plan, lesson, trained, forecast)
+        sources = _sources(plan, lesson, trained, direct, forecast)
         metrics["extension"] = recording.extension(sources, catalogue.classes, len(start.classes))
     if split := main_split(lesson.scored):
-        images = lesson.scored[split].images
-        features = (response.features for response in responses(predictor, images, plan.exact))
-        aligned = alignment(features, images.labels, len(catalogue.classes))
+        features = (response.features for response in heard[split])
+        aligned = alignment(features, direct[split].labels, len(catalogue.classes))
         metrics["feature_alignment"] = dict(zip(catalogue.classes, aligned, strict=True))
     metrics |= recording.of_run(plan, trained, history, int(lesson.is_new.sum()))
     mistakes = recording.mistakes(trained, answers[split], lesson.originals) if (split := main_split(answers)) else []
@@ -111,7 +112,7 @@ def _remembering(catalogue: Catalogue, remembered: np.ndarray, plan: Plan) -> Ca
 
 
 def _sources(
-    plan: Plan, lesson: Lesson, trained: Trained, forecast: Forecast | None
+    plan: Plan, lesson: Lesson, trained: Trained, direct: Mapping[str, Answers], forecast: Forecast | None
 ) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """The images that can show what a phase has changed, the most telling first."""
     assert lesson.start is not None
@@ -122,14 +123,14 @@ def _sources(
         assert before is not None
         return answers.labels, before, decision(answers.logits, answers.distances)[1].numpy()
 
-    def of(scored: Scored) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return compared(answer(predictor, scored, plan.exact), validating.before(plan, lesson.start, scored))
+    def of(answers: Answers) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return compared(answers, validating.before(plan, lesson.start, answers.of))
 
-    sources = {split: of(lesson.scored[split]) for split in ("test", "validation") if split in lesson.scored}
+    sources = {split: of(direct[split]) for split in ("test", "validation") if split in direct}
     if forecast:
         sources["cross-validation" if plan.encoder else "validation"] = compared(forecast.answers, forecast.before)
     exemplars = catalogue.select(catalogue.is_learnt & catalogue.is_stored & ~lesson.is_new)
     for name, images in {"held-out": held_rows(catalogue), "exemplars": exemplars}.items():
         if len(images) and not any((labels < known).any() for labels, _, _ in sources.values()):
-            sources[name] = of(Scored(images))
+            sources[name] = of(answer(predictor, Scored(images), plan.exact))
     return sources
