@@ -26,6 +26,7 @@ class CrossEntropy(Method):
 
     name = "ce"
     balances = False
+    reproduced = True
 
     def objective(self, phase: Phase) -> Objective:
         return Supervised()
