@@ -88,7 +88,7 @@ def main() -> None:
     parser.add_argument("--precision", default="auto", help="ours; the usual way is always float32")
     parser.add_argument("--no-kernels", action="store_true", help="ours on PyTorch's own kernels")
     parser.add_argument("--compile", action="store_true")
-    parser.add_argument("--cuda-graphs", action=argparse.BooleanOptionalAction)
+    parser.add_argument("--cuda-graphs", action="store_true")
     parser.add_argument(
         "--whole-run", type=int, metavar="EPOCHS", help="also time `train`, from the files to the saved model"
     )

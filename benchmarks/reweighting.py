@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--phases", type=int, default=10)
     arguments = parser.parse_args()
-    hardware = Hardware.choose(Runtime(device=arguments.device), suits_graphs=True)
+    hardware = Hardware.choose(Runtime(device=arguments.device, cuda_graphs=True))
     phases = phase_costs(arguments.device, arguments.phases)
     report = {"hardware": hardware.describe(), "steps": arguments.steps, **step_times(hardware, arguments.steps)}
     print(json.dumps(report | {"phases": phases}, indent=2))

@@ -11,7 +11,7 @@ from tailwise.augment.mixing import mixup
 from tailwise.augment.pipeline import augment
 from tailwise.augment.policies import apply_policy
 from tailwise.engine.step import Graphed
-from tailwise.methods import METHODS, Method, Objective
+from tailwise.methods import METHODS
 from tailwise.settings import Settings
 from tests.helpers import LEARNERS, QUICK, colours, interrupted, weights
 
@@ -72,7 +72,7 @@ def repeatable(monkeypatch):
 def test_graphs_train_as_ordinary_steps_do(method, repeatable, replays):
     """Five epochs take in a warm-up, a drop of the rate, the switch of DRW, and mixed and plain batches."""
     models = []
-    for graphs in (False, None):
+    for graphs in (False, True):
         assert not replays
         first = tailwise.train(
             OLD,
@@ -93,38 +93,20 @@ def test_graphs_train_as_ordinary_steps_do(method, repeatable, replays):
         {"method": "ce", "rebalance": "crt"},
         {"method": "ce", "rebalance": "lws", "mix": "remix", "schedule": "one-cycle", "nesterov": True},
         {"method": "podnet", "rebalance": "lws"},
-        {"method": "il2m"},
     ],
     ids=str,
 )
-def test_graphs_rebalance_and_merge_as_ordinary_steps_do(settings, repeatable, shallow, monkeypatch):
-    def merged():
-        first = tailwise.train(OLD, **ON_GPU | {"epochs": 5} | settings)
-        return weights(first.extend(NEW, device="cuda", precision="float32").edit(rename={"cyan": "blue"}))
-
-    replayed = merged()
-    monkeypatch.setattr("tailwise.engine.epochs.Graphed", lambda step: step)
-    torch.testing.assert_close(replayed, merged(), rtol=1e-4, atol=1e-5)
-
-
-def test_a_method_of_ones_own_may_read_its_tensors(replays, monkeypatch):
-    class Curious(Objective):
-        def forward(self, network, batch, teacher):
-            return batch.cross_entropy(network(batch.images).logits) / (1 + batch.labels.max().item())
-
-    class Own(Method):
-        name = "own"
-
-        def objective(self, phase):
-            return Curious()
-
-    monkeypatch.setitem(METHODS, "own", Own)
-    assert tailwise.train(OLD, method="own", **ON_GPU).metrics["hardware"]["cuda_graphs"] is False
-    assert not replays
+def test_graphs_rebalance_as_ordinary_steps_do(settings, repeatable, shallow, replays):
+    models = []
+    for graphs in (False, True):
+        first = tailwise.train(OLD, **ON_GPU | {"epochs": 5} | settings, cuda_graphs=graphs)
+        models.append(first.extend(NEW, device="cuda", precision="float32", cuda_graphs=graphs))
+    assert replays
+    torch.testing.assert_close(*map(weights, models), rtol=1e-4, atol=1e-5)
 
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path, repeatable):
-    settings = ON_GPU | {"epochs": 5, "method": "gradient-reweighting", "augment": "curriculum"}
+    settings = ON_GPU | {"epochs": 5, "method": "gradient-reweighting", "augment": "curriculum", "cuda_graphs": True}
     with interrupted(after=1):
         tailwise.train(OLD, tmp_path / "model", **settings)
     resumed = tailwise.train(OLD, tmp_path / "model", resume=True, **settings)

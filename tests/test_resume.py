@@ -50,7 +50,7 @@ def test_a_method_of_two_stages_resumes_without_code_of_its_own(after, tmp_path,
 
 
 def test_with_rarer_checkpoints_a_run_resumes_from_the_last_to_the_same_end(tmp_path, monkeypatch):
-    """As on a GPU. A stage's first and last epochs are always written."""
+    """As with CUDA graphs. A stage's first and last epochs are always written."""
     settings = RICH | {"epochs": 4}
     unbroken = tailwise.train(DATA, **settings)
     monkeypatch.setattr("tailwise.engine.hardware.Hardware.checkpoint_seconds", 1000)

@@ -26,19 +26,19 @@ class Hardware:
     kernels: str = PYTORCH
 
     @classmethod
-    def choose(cls, runtime: Runtime, *, suits_graphs: bool = False) -> Self:
+    def choose(cls, runtime: Runtime) -> Self:
         device = _device(runtime.device)
         has_bf16 = _has_bf16(device)
         if runtime.precision == "bf16" and not has_bf16:
             raise TailwiseError(f"The device {device} has no bf16 arithmetic. Use the precision 'float32'.")
         precision = "bf16" if has_bf16 and runtime.precision != "float32" else "float32"
-        graphs = suits_graphs or runtime.compile if runtime.cuda_graphs is None else runtime.cuda_graphs
-        return cls(device, precision, runtime.compile, graphs and device.type == "cuda" and ranks.count() == 1)
+        graphs = (runtime.cuda_graphs or runtime.compile) and device.type == "cuda" and ranks.count() == 1
+        return cls(device, precision, runtime.compile, graphs)
 
     @property
     def checkpoint_seconds(self) -> float:
-        """The least time between checkpoints. On a GPU, writing one can take longer than an epoch."""
-        return 0 if self.device.type == "cpu" else 5
+        """The least time between checkpoints. An epoch of replayed graphs may be too short to be worth one."""
+        return 5 if self.cuda_graphs else 0
 
     def with_kernels(self, runtime: Runtime, architecture: Architecture) -> Self:
         """With our own kernels, where they cover the network and this machine can build them."""

@@ -126,7 +126,7 @@ class Runtime(Options):
     precision: Literal["auto", "float32", "bf16", "int8"] = "auto"
     kernels: bool = True  # whether ResNet-32 may train on our own CPU kernels
     compile: bool = False
-    cuda_graphs: bool | None = None  # by default, for our own methods on ResNet-32
+    cuda_graphs: bool = False
     tensorboard: bool = False
 
 

@@ -164,9 +164,7 @@ def _resolve(*layers: Mapping[str, Any], adapting: bool = False) -> Plan:
             "Logging to TensorBoard needs the package tensorboard: install tailwise's extra of that name."
         )
     optimisers.check(settings)
-    # Other people's objectives and backbones may read a tensor on the host, which a CUDA graph cannot replay.
-    is_ours = kind.__module__.startswith("tailwise.") and settings.backbone in OWN_BACKBONES
-    hardware = Hardware.choose(settings, suits_graphs=is_ours)
+    hardware = Hardware.choose(settings)
     # An encoder's embeddings must not depend on the machine.
     hardware = hardware.exact(settings) if settings.frozen and not adapting else hardware
     return Plan(settings, method, hardware, given=frozenset(layers[-1]))
