@@ -23,6 +23,7 @@ PAPERS = {
             for learner in ("CE", "LDAM-DRW", "RIDE")
             for row in (learner, f"{learner} + curriculum")
         ),
+        ("reproduction", "CE + curriculum, no Cutout", "CE + curriculum, no Cutout"),
     ],
     "Gradient Reweighting: accuracy, or a stream's average": [
         ("reproduction", "Gradient Reweighting", "Gradient Reweighting, in one phase"),
@@ -43,6 +44,7 @@ CLAIMS = {
         f"The curriculum, with Cutout, improves {learner}": (f"{learner} + curriculum", [learner])
         for learner in ("Balanced Softmax", "CE", "LDAM-DRW", "RIDE")
     },
+    "The curriculum, without Cutout, improves CE": ("CE + curriculum, no Cutout", ["CE"]),
     "Gradient Reweighting leads its rivals in the ordered stream": (
         "Gradient Reweighting, 10 ordered tasks",
         [f"{name}, 10 ordered tasks" for name in ("FOSTER", "PODNet-2stage", "WA")],
