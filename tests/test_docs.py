@@ -76,6 +76,14 @@ def test_the_claims_and_the_marks_on_methods_follow_the_records():
     assert marked == papers.reproduced() == {name for name, method in METHODS.items() if method.reproduced}
 
 
+def test_the_best_recipe_has_the_settings_that_were_scored():
+    scored = papers.records("reproduction", "ProCo")[0]["settings"]
+    given = {"imbalance": 100, "evaluate_every": 0, "keep_copies": True}
+    settings = choosing.resolve("cifar-lt-best", given).main.settings.model_dump(mode="json")
+    shared = scored.keys() & settings.keys()  # later versions add settings
+    assert {name: settings[name] for name in shared} == {name: scored[name] for name in shared}
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}

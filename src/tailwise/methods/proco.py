@@ -67,6 +67,7 @@ class ProCo(Method):
     name = "proco"
     needs = "pixels"
     mixes = False
+    reproduced = True
 
     contrast_temperature: Positive = 0.1
 
