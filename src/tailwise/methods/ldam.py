@@ -35,6 +35,7 @@ class LDAMDRW(LDAM, DeferredReweighting):
 
     name = "ldam-drw"
     balances = True
+    reproduced = True
 
     def objective(self, phase: Phase) -> Objective:
         return self.deferred(self.loss(phase), phase)
