@@ -50,10 +50,14 @@ def test_a_misshapen_table_is_named(text, message, tmp_path):
         resolving.for_training(tmp_path / "mine.toml", {})
 
 
-@pytest.mark.parametrize("paper", ["cifar-lt", "cifar-incremental"])
-def test_a_best_recipe_has_its_papers_budget_and_the_paper_has_none_of_its_extras(paper):
+@pytest.mark.parametrize(
+    ("paper", "departures"),
+    [
+        ("cifar-lt", {"method", "augment", "cutout", "batch_size", "learning_rate", "rate_drop"}),
+        ("cifar-incremental", {"crop", "validation", "augment", "cutout", "schedule"}),
+    ],
+)
+def test_a_best_recipe_keeps_its_papers_network_epochs_and_memory_and_the_paper_has_no_extras(paper, departures):
     best, faithful = (resolving.for_training(name, {}).settings for name in (f"{paper}-best", paper))
-    for name in ("backbone", "head", "image_size", "epochs", "batch_size", "memory"):
-        assert getattr(best, name) == getattr(faithful, name)
-    assert (best.augment, best.cutout, best.schedule) == ("curriculum", True, "cosine")
+    assert {name for name, value in best if value != getattr(faithful, name)} == departures
     assert (faithful.augment, faithful.cutout, faithful.schedule) == ("none", False, "steps")
