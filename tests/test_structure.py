@@ -166,7 +166,33 @@ def test_a_workbooks_sheets_may_be_splits(tmp_path):
         pairs(*save(["May", "June"]))
 
 
-@pytest.mark.parametrize("name", ["a.xlsx", "a.json", "a.jsonl", "a.parquet", "a.csv"])
+@pytest.mark.parametrize("corner", [0, 2])
+def test_a_cell_that_is_merged_downwards_belongs_to_each_of_its_rows(corner, tmp_path):
+    touch(tmp_path, *PETS)
+    rows = sorted((split, label, file) for split, labels in HELD.items() for file, label in labels.items())
+    frame = pd.DataFrame(rows, columns=["split", "class", "file"]).set_index(["split", "class", "file"])
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        frame.to_excel(book, startrow=corner, startcol=corner)
+        sheet = book.sheets["Sheet1"]
+        assert sheet.merged_cells.ranges
+        sheet.merge_cells("K2:K40")  # empty, and beyond the table
+        if corner:
+            sheet["C1"] = "Our pets"
+            sheet.merge_cells("C1:E2")
+    assert pairs(tmp_path / "a.xlsx", tmp_path) == HELD
+
+
+def test_an_opendocument_sheet_is_read_unless_it_merges_rows(tmp_path):
+    touch(tmp_path, *PETS)
+    frame = pd.DataFrame(PETS.items(), columns=["file", "class"]).set_index(["class", "file"])
+    frame.to_excel(tmp_path / "plain.ods", engine="odf", merge_cells=False)
+    frame.to_excel(tmp_path / "merged.ods", engine="odf")
+    assert pairs(tmp_path / "plain.ods", tmp_path) == {"all": PETS}
+    with pytest.raises(TailwiseError, match=r"merged over rows\. Save it as \.xlsx"):
+        pairs(tmp_path / "merged.ods", tmp_path)
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.ods", "a.json", "a.jsonl", "a.parquet", "a.csv"])
 @pytest.mark.parametrize("content", [b"", b"[1, 2]", b'{"a": ', b"PK\x03\x04\x00", b"a,b\n"])
 def test_a_file_that_is_no_table_is_refused(name, content, tmp_path):
     (tmp_path / name).write_bytes(content)

@@ -1,13 +1,18 @@
 """Opening a label file, or a DataFrame, as tables."""
 
 import json
+import re
+import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tailwise.common.errors import TailwiseError
 from tailwise.data.readers import text, words
 from tailwise.data.readers.table import Table, as_text
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineWorkbook
 
 MAX_BYTES = 2**30
 _WORKBOOKS, _JSON_LINES = (".xlsx", ".xlsm", ".xls", ".ods"), (".jsonl", ".ndjson")
@@ -51,24 +56,40 @@ def of_frame(frame: Any) -> Table:
 
 
 def _workbook(path: Path, flagged: Sequence[str], is_file: Callable[[str], bool]) -> dict[str, Table]:
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported
 
     try:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
-            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+        try:
+            sheets = {name: _rows(book, name, merges=True) for name in book.sheet_names}
+        except MergedCellsNotSupported:  # OpenDocument
+            if re.search(rb'number-rows-spanned="(?!1")', zipfile.Path(path, "content.xml").read_bytes()):
+                raise TailwiseError(f"{path} has cells that are merged over rows. Save it as .xlsx.") from None
+            sheets = {name: _rows(book, name, merges=False) for name in book.sheet_names}
     except CalamineError as error:
         raise TailwiseError(f"Cannot read the workbook {path}: {error}.") from error
     return {
         name: Table.of_lines(
             f"{path}, sheet {name!r}" if len(sheets) > 1 else str(path),
-            [(number, list(map(as_text, cells))) for number, cells in enumerate(rows, 1)],
+            list(enumerate(rows, 1)),
             flagged,
             is_file,
             "row",
         )
         for name, rows in sheets.items()
     }
+
+
+def _rows(book: "CalamineWorkbook", name: str, merges: bool) -> list[list[str]]:
+    """A cell that is merged downwards is stored once, but belongs to each of its rows that is not empty."""
+    sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
+    rows = [list(map(as_text, cells)) for cells in sheet.to_python(skip_empty_area=False)]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
+        for row in rows[top + 1 : bottom + 1]:
+            if left < len(row) and any(row):
+                row[left] = rows[top][left]
+    return rows
 
 
 def _json(content: str, name: str) -> dict[str, Table]:
