@@ -31,7 +31,6 @@ class Small(ResNet32):
 
     def __init__(self, **variant):
         nn.Module.__init__(self)
-        self.suits_kernels = True
         self.stem, self.end = nn.Identity(), nn.Identity()
         self.stages = nn.Sequential(nn.Sequential(nn.Conv2d(3, self.width, 3), nn.BatchNorm2d(self.width), nn.Tanh()))
 

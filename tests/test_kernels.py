@@ -17,7 +17,7 @@ from tests.test_winograd import pytestmark  # noqa: F401
 DATA, FULL_SIZE = colours({"red": 9, "green": 6}), QUICK | {"image_size": 32, "epochs": 2}
 
 
-@pytest.mark.parametrize("method", ["ce", "ride", "lucir", "balpoe"])
+@pytest.mark.parametrize("method", ["ce", "ride", "lucir", "podnet", "balpoe"])
 @pytest.mark.usefixtures("shallow")
 def test_they_are_used_unasked_named_in_the_record_and_resume_exactly(method, tmp_path, monkeypatch):
     calls, call = [], winograd._call
@@ -54,6 +54,16 @@ def test_two_runs_that_start_at_once_share_one_build(tmp_path):
     runs = [subprocess.Popen(command, env=os.environ | {"CXX": str(compiler)}) for _ in range(2)]
     assert [run.wait() for run in runs] == [0, 0]
     assert (tmp_path / "builds").read_text() == "\n"
+
+
+def test_with_amx_podnet_gets_the_float32_kernels_unless_bf16_is_asked_for(monkeypatch):
+    features = dict(torch.cpu.get_capabilities(), avx512_bf16=True, amx_bf16=True)
+    winograd.library()
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
+    for precision, expected in {"auto": ("float32", "winograd"), "bf16": ("bf16", "pytorch")}.items():
+        settings = Settings(device="cpu", precision=precision, variant="unrectified")
+        chosen = Hardware.choose(settings).with_kernels(settings, settings)
+        assert (chosen.precision, chosen.kernels) == expected
 
 
 def test_without_amx_they_win_over_bf16_unless_that_is_asked_for(monkeypatch):

@@ -22,9 +22,9 @@ def on_kernels(function, images, name="winograd"):
         return function(images)
 
 
-def pair(conv_shortcuts, count):
+def pair(conv_shortcuts, count, **relus):
     torch.manual_seed(count)
-    network = (ExpertResNet32() if conv_shortcuts == "experts" else ResNet32(conv_shortcuts)).to(
+    network = (ExpertResNet32() if conv_shortcuts == "experts" else ResNet32(conv_shortcuts, **relus)).to(
         memory_format=torch.channels_last
     )
     for parameter in network.parameters():
@@ -45,10 +45,14 @@ def borrowed(monkeypatch):
     passed, latest, call = [], {}, winograd._call
 
     def noting(name, like, *tensors):
-        if name.startswith("forward"):
+        if name == "forward":
             call(name, like, *tensors[:3], z := torch.empty_like(like), None, None, None)
             passed.append(z > 0)
         call(name, like, *tensors)
+
+    def between_stages(maps):
+        passed.append(maps > 0)
+        return torch.relu(maps)
 
     def relu(maps):
         # PyTorch's experts each repeat the ReLU of the stage that they share.
@@ -57,14 +61,15 @@ def borrowed(monkeypatch):
         return maps * mask
 
     monkeypatch.setattr(winograd, "_call", noting)
+    monkeypatch.setattr(torch.Tensor, "relu", between_stages)
     monkeypatch.setattr(torch.Tensor, "relu_", relu)
     return relu
 
 
-def test_maps_before_each_relu_and_their_gradients_are_pytorchs(borrowed):
+@pytest.mark.parametrize("relus_between_blocks", [False, True])
+def test_maps_before_each_relu_and_their_gradients_are_pytorchs(borrowed, relus_between_blocks):
     """As PODNet and LUCIR need them."""
-    network, reference, images = pair(True, 7)
-    network.end = reference.end = torch.nn.Identity()
+    network, reference, images = pair(True, 7, last_relu=False, relus_between_blocks=relus_between_blocks)
     ours, theirs = on_kernels(network.maps, images), reference.maps(images.double())
     upstream = [torch.randn_like(maps) for maps in ours]
     torch.autograd.backward(ours, upstream)
@@ -97,6 +102,17 @@ def test_evaluation_is_pytorchs(monkeypatch, conv_shortcuts, last_relu):
     )  # so that PyTorch's cannot stand in
     on_kernels(network, images), reference(images.double())  # these move the running statistics
     assert worst(on_kernels(network.eval(), images), reference.eval()(images.double())) < 1e-4
+
+
+@pytest.mark.parametrize("training", [False, True])
+@torch.no_grad()
+def test_with_no_relu_after_a_block_features_and_maps_are_pytorchs(monkeypatch, training):
+    network, reference, images = pair(True, 11, last_relu=False, relus_between_blocks=False)
+    monkeypatch.setattr(network.stem, "forward", None)  # so that PyTorch's cannot stand in
+    on_kernels(network, images), reference(images.double())  # these move the running statistics
+    network.train(training), reference.train(training)
+    assert worst(on_kernels(network, images), reference(images.double())) < 1e-4
+    assert worst(on_kernels(network.maps, images), reference.maps(images.double())) < 1e-4
 
 
 def test_a_frozen_teacher_uses_the_kernels_while_gradients_are_on(monkeypatch):

@@ -43,13 +43,12 @@ class Hardware:
     def with_kernels(self, runtime: Runtime, architecture: Architecture) -> Self:
         """With our own kernels, where they cover the network and this machine can build them."""
         is_covered = architecture.backbone in OWN_BACKBONES and architecture.image_size == 32
-        is_covered &= architecture.variant != "unrectified"
         if not (runtime.kernels and is_covered and self.device.type == "cpu") or self.compile:
             return self
         # Without AMX, ours in float32 are faster than PyTorch's in bf16.
         for precision in dict.fromkeys([self.precision, "float32" if runtime.precision == "auto" else self.precision]):
             try:
-                kernels = ready(precision, experts=architecture.variant == "experts")
+                kernels = ready(precision, architecture.variant)
                 return replace(self, precision=precision, kernels=kernels)
             except Unavailable as error:
                 reason = error

@@ -76,33 +76,37 @@ class ResNet32(nn.Module):
         super().__init__()
         self.stem, self.end = _stem(), nn.ReLU(inplace=True) if last_relu else nn.Identity()
         self.stages = nn.Sequential(*(_stage(*widths, conv_shortcuts) for widths in ((16, 16), (16, 32), (32, 64))))
-        self.suits_kernels = relus_between_blocks
-        for block in [module for module in self.modules() if isinstance(module, _Block)][
-            1:
-        ]:  # the first has the stem's
+        self.rectifies = relus_between_blocks
+        blocks = [module for module in self.modules() if isinstance(module, _Block)]
+        for block in blocks[1:]:  # the first has the stem's
             block.rectifies = relus_between_blocks
         _initialise(self, "fan_out" if conv_shortcuts else "fan_in")
 
     def forward(self, images: Tensor) -> Tensor:
-        if fast := self.suits_kernels and stages.covering(self, images):
-            return pooled(self._on_kernels(fast, images, relu=True)[-1])
+        if fast := self._kernels(images):
+            return pooled(self._on_kernels(fast, images, relu=self.rectifies)[-1])
         return pooled(self.end(self.stages(self.stem(images))))
 
     def maps(self, images: Tensor) -> list[Tensor]:
         """Each stage's output before its ReLU; the last as it is pooled."""
-        if fast := self.suits_kernels and stages.covering(self, images):
+        if fast := self._kernels(images):
             return self._on_kernels(fast, images, relu=False)
         maps = [self.stem(images)]
         for stage in self.stages:
             maps.append(stage(maps[-1].clone()))
         return [*maps[1:-1], self.end(maps[-1])]
 
+    def _kernels(self, images: Tensor) -> Any:
+        fast = stages.covering(self, images)
+        return fast if fast and (self.rectifies or fast.COVERS_UNRECTIFIED) else None
+
     def _on_kernels(self, fast: Any, images: Tensor, *, relu: bool) -> list[Tensor]:
         """Each stage's output; the first two after their ReLU only if `relu`."""
         first, *later = self.stages
         ends = [stages.first(fast, self.stem, first, images, relu=relu)]
         for stage, last in zip(later, (relu, isinstance(self.end, nn.ReLU)), strict=True):
-            ends.append(stages.later(fast, stage, ends[-1] if relu else ends[-1].relu(), relu=last))
+            before = ends[-1].relu() if self.rectifies and not relu else ends[-1]
+            ends.append(stages.later(fast, stage, before, relu=last))
         return ends
 
 

@@ -19,7 +19,7 @@ _MODULES: dict[str, Any] = {"winograd": winograd, "amx": amx}
 _active: ContextVar[Any] = ContextVar("kernels", default=None)
 
 
-def ready(precision: str, *, experts: bool = False) -> str:
+def ready(precision: str, variant: str) -> str:
     """The name of the kernels for `precision`, which are built if need be. Raises `Unavailable` with the reason."""
     features = torch.cpu.get_capabilities()
     if precision == "bf16" and not features.get("amx_bf16"):
@@ -27,8 +27,10 @@ def ready(precision: str, *, experts: bool = False) -> str:
     if not features.get("avx2"):
         raise Unavailable("ours need an x86 processor with AVX2")
     name = "amx" if precision == "bf16" else "winograd"
+    if variant == "unrectified" and not _MODULES[name].COVERS_UNRECTIFIED:
+        raise Unavailable("ours for bf16 need a ReLU after each block")
     _MODULES[name].library()
-    if experts and name == "winograd":
+    if variant == "experts" and name == "winograd":
         winograd.library(narrow=True)
     return name
 

@@ -10,16 +10,19 @@ from torch import Tensor, nn
 
 from tailwise.networks.kernels.build import Unavailable, channels_last, compiled, pointers
 
-COVERS_EXPERTS = False
+COVERS_EXPERTS = COVERS_UNRECTIFIED = False
 
 
-def run(maps: Tensor, skip: Tensor | None, norms: list[Any], convolutions: list[nn.Conv2d], last_relu: bool) -> Tensor:
+def run(
+    maps: Tensor, skip: Tensor | None, norms: list[Any], convolutions: list[nn.Conv2d], relus: list[bool]
+) -> Tensor:
     """Each norm and a ReLU, with a convolution between one and the next.
 
     Every other norm, counted from the last, ends a block: it adds `skip`, and its ReLU gives the next `skip`.
+    Only the last norm may go without its ReLU.
     """
     maps, skip = channels_last(maps), None if skip is None else channels_last(skip)
-    floor = 0 if last_relu else -math.inf
+    floor = 0 if relus[-1] else -math.inf
     weights = [channels_last(convolution.weight) for convolution in convolutions]
     if norms[0].training:
         return _Chain.apply(maps, skip, norms, floor, *(n.bias for n in norms), *(n.weight for n in norms), *weights)

@@ -20,17 +20,24 @@ def covering(network: nn.Module, images: Tensor) -> Any:
 
 
 def first(module: Any, stem: Any, stage: Any, images: Tensor, *, relu: bool) -> Tensor:
-    return module.run(stem[0](images), None, [stem[1], *_norms(stage)], _convolutions(stage), relu)
+    norms, relus = [stem[1], *_norms(stage)], [True, *_relus(stage, relu)]
+    return module.run(stem[0](images), None, norms, _convolutions(stage), relus)
 
 
 def later(module: Any, stage: Any, maps: Tensor, *, relu: bool) -> Tensor:
-    """`maps` are the stage before's, after their ReLU."""
+    """`maps` are the stage before's, after their ReLU if they have one."""
     strided, *rest = _convolutions(stage)
-    return module.run(strided(maps), _shortcut(stage[0].shortcut, maps), _norms(stage), rest, relu)
+    return module.run(strided(maps), _shortcut(stage[0].shortcut, maps), _norms(stage), rest, _relus(stage, relu))
 
 
 def _norms(stage: Any) -> list[nn.BatchNorm2d]:
     return [norm for block in stage for norm in (block.norm1, block.norm2)]
+
+
+def _relus(stage: Any, last: bool) -> list[bool]:
+    """Whether one follows each norm."""
+    ends = [*(block.rectifies for block in stage[1:]), last]
+    return [relu for end in ends for relu in (True, end)]
 
 
 def _convolutions(stage: Any) -> list[nn.Conv2d]:

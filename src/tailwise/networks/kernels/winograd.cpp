@@ -111,7 +111,7 @@ INLINE void product(const float* a, const float* b, float* out, Ahead& ahead) {
 }
 
 INLINE vec relu(vec x) { return x > 0 ? x : vec{}; }
-template <bool RELU>  // a chain's last layer may go without
+template <bool RELU>  // the end of a block may go without
 INLINE vec activate(vec x) { return RELU ? relu(x) : x; }
 
 template <int C, int GROUP>  // GROUP images go through the products together
@@ -186,8 +186,8 @@ struct Layer {
   }
 
   // A whole chain with fixed statistics. Each group of images goes through all the layers while it is in the cache.
-  template <bool RELU>
-  static void infer(int n, int layers, const float* x, const float* affines, const float* skip, const float* u, float* out) {
+  // `relus` says which of the norms that end a block have one.
+  static void infer(int n, int layers, const bool* relus, const float* x, const float* affines, const float* skip, const float* u, float* out) {
 #pragma omp parallel for schedule(dynamic)
     for (int first = 0; first < n; first += GROUP) {
       Scratch& s = scratch();
@@ -201,8 +201,9 @@ struct Layer {
           if (!ends_block)
             pixels([&](int at, int pad, int c) { AT(s.padded + pad) = relu(normalised(at, c)); });
           else
-            pixels([&, round](int at, int pad, int c) {
-              AT(s.z + base + at) = AT(s.padded + pad) = relu(round ? normalised(at, c) + AT(round + base + at) : normalised(at, c));
+            pixels([&, round, rectifies = relus[layer]](int at, int pad, int c) {
+              vec value = round ? normalised(at, c) + AT(round + base + at) : normalised(at, c);
+              AT(s.z + base + at) = AT(s.padded + pad) = rectifies ? relu(value) : value;
             });
           spread(s.padded, s.v + SLOT, base / MAP);
         }
@@ -217,8 +218,9 @@ struct Layer {
       }
       const float* affine = affines + layers * 2 * C;
       for (int base = 0; base < count * MAP; base += MAP)
-        pixels([&, round](int at, int, int c) {
-          AT(out + long(first) * MAP + base + at) = activate<RELU>(AT(affine + c) * AT(s.y + base + at) + AT(affine + C + c) + AT(round + base + at));
+        pixels([&, round, rectifies = relus[layers]](int at, int, int c) {
+          vec value = AT(affine + c) * AT(s.y + base + at) + AT(affine + C + c) + AT(round + base + at);
+          AT(out + long(first) * MAP + base + at) = rectifies ? relu(value) : value;
         });
     }
   }
@@ -325,8 +327,7 @@ void forward(int width, int n, float** p) { BY_WIDTH(forward<true>(n, p[0], p[1]
 void forward_linear(int width, int n, float** p) { BY_WIDTH(forward<false>(n, p[0], p[1], p[2], p[3], p[4], p[5], (double*)p[6])); }
 void backward(int width, int n, float** p) { BY_WIDTH(backward<true>(n, p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9], (double*)p[10])); }
 void backward_linear(int width, int n, float** p) { BY_WIDTH(backward<false>(n, p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9], (double*)p[10])); }
-void infer(int width, int n, float** p) { BY_WIDTH(infer<true>(n, *(int*)p[0], p[1], p[2], p[3], p[4], p[5])); }
-void infer_linear(int width, int n, float** p) { BY_WIDTH(infer<false>(n, *(int*)p[0], p[1], p[2], p[3], p[4], p[5])); }
+void infer(int width, int n, float** p) { BY_WIDTH(infer(n, *(int*)p[0], (bool*)p[1], p[2], p[3], p[4], p[5], p[6])); }
 void filters(int width, int, float** p) { BY_WIDTH(filters(p[0], p[1])); }
 void gather(int width, int, float** p) { BY_WIDTH(gather(p[0], p[1])); }
 void moments(int width, int n, float** p) { BY_WIDTH(moments(n, p[0], (double*)p[1])); }

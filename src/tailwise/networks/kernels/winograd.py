@@ -9,48 +9,40 @@ from torch import Tensor, nn
 
 from tailwise.networks.kernels.build import channels_last, compiled, pointers
 
-COVERS_EXPERTS = True
+COVERS_EXPERTS = COVERS_UNRECTIFIED = True
 
 
-def run(maps: Tensor, skip: Tensor | None, norms: list[Any], convolutions: list[nn.Conv2d], last_relu: bool) -> Tensor:
+def run(
+    maps: Tensor, skip: Tensor | None, norms: list[Any], convolutions: list[nn.Conv2d], relus: list[bool]
+) -> Tensor:
     """Each norm and a ReLU, with a convolution between one and the next.
 
     Every other norm, counted from the last, ends a block: it adds `skip`, and its ReLU gives the next `skip`.
+    Only those may go without their ReLU, as `relus` says for each norm.
     """
     if not norms[0].training:
-        return _infer(
-            channels_last(maps), None if skip is None else channels_last(skip), norms, convolutions, last_relu
-        )
+        return _infer(channels_last(maps), None if skip is None else channels_last(skip), norms, convolutions, relus)
     weights = [module.weight for module in (*norms, *convolutions)]
-    return _Chain.apply(maps, skip, norms, last_relu, *(norm.bias for norm in norms), *weights)
+    return _Chain.apply(maps, skip, norms, relus, *(norm.bias for norm in norms), *weights)
 
 
 def _infer(
-    maps: Tensor, skip: Tensor | None, norms: list[Any], convolutions: list[nn.Conv2d], last_relu: bool
+    maps: Tensor, skip: Tensor | None, norms: list[Any], convolutions: list[nn.Conv2d], relus: list[bool]
 ) -> Tensor:
     names = ("weight", "bias", "running_mean", "running_var")
     gain, bias, mean, variance = (torch.stack([getattr(norm, name) for norm in norms]) for name in names)
     scale = gain * (variance + norms[0].eps).rsqrt()
     filters = torch.stack([_filters(maps, convolution.weight.permute(2, 3, 1, 0)) for convolution in convolutions])
     affines, layers = torch.stack([scale, bias - mean * scale], 1), torch.tensor(len(filters), dtype=torch.int32)
-    _call(
-        "infer" if last_relu else "infer_linear",
-        maps,
-        layers,
-        maps,
-        affines,
-        skip,
-        filters,
-        out := torch.empty_like(maps),
-    )
+    _call("infer", maps, layers, torch.tensor(relus), maps, affines, skip, filters, out := torch.empty_like(maps))
     return out
 
 
 class _Chain(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Any, skip: Tensor | None, norms: list[Any], last_relu: bool, *parameters: Tensor) -> Any:
+    def forward(ctx: Any, x: Any, skip: Tensor | None, norms: list[Any], relus: list[bool], *parameters: Tensor) -> Any:
         ctx.has_skip, ctx.weights, ctx.layers = skip is not None, parameters[2 * len(norms) :], []
-        ctx.last_relu = last_relu
+        ctx.relus = relus
         x, skip, sums = channels_last(x), None if skip is None else channels_last(skip), _sums(x)
         _call("moments", x, x, sums)
         for place, norm in enumerate(norms):
@@ -61,17 +53,8 @@ class _Chain(torch.autograd.Function):
             left = len(ctx.weights) - place
             z = None if left % 2 else torch.empty_like(x)
             u, y = (_filters(x, ctx.weights[place].permute(2, 3, 1, 0)), torch.empty_like(x)) if left else (None, None)
-            _call(
-                "forward" if left or last_relu else "forward_linear",
-                x,
-                x,
-                affine,
-                None if z is None else skip,
-                z,
-                u,
-                y,
-                sums.zero_(),
-            )
+            name = "forward" if relus[place] else "forward_linear"
+            _call(name, x, x, affine, None if z is None else skip, z, u, y, sums.zero_())
             # Detached, since the last z will point back at ctx.
             ctx.layers.append((x, affine, None if z is None else z.detach(), mean, inverse, scale))
             x, skip = y, skip if z is None else z
@@ -84,12 +67,12 @@ class _Chain(torch.autograd.Function):
         g: Any = None
         y: Any = None
         mix, biases, gains, weights = None, list[Tensor](), list[Tensor](), list[Tensor]()
-        for weight in (None, *reversed(ctx.weights)):
+        for weight, relu in zip((None, *reversed(ctx.weights)), reversed(ctx.relus), strict=True):
             x, affine, z, mean, inverse, scale = ctx.layers.pop()
             u: Any = None if weight is None else _filters(x, weight.permute(2, 3, 0, 1))
             du = None if weight is None else torch.zeros(len(sums), *u.shape)
             out = torch.empty_like(x)
-            name = "backward" if weight is not None or ctx.last_relu else "backward_linear"
+            name = "backward" if relu else "backward_linear"
             _call(name, x, x, affine, z, None if z is None else more, g, y, mix, u, du, out, sums.zero_())
             if weight is not None:
                 _call("gather", x, du, dw := torch.empty(3, 3, width, width))
