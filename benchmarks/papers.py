@@ -38,17 +38,20 @@ PAPERS = {
         ("reproduction", row, row) for row in ("ProCo", "BalPoE (1.36M parameters, 400 epochs)")
     ],
 }
-# Each claim is that the first figure is above all the others.
+# Each claim is that the first figure is above the second.
 CLAIMS = {
     **{
-        f"The curriculum, with Cutout, improves {learner}": (f"{learner} + curriculum", [learner])
+        f"The curriculum, with Cutout, improves {learner}": (f"{learner} + curriculum", learner)
         for learner in ("Balanced Softmax", "CE", "LDAM-DRW", "RIDE")
     },
-    "The curriculum, without Cutout, improves CE": ("CE + curriculum, no Cutout", ["CE"]),
-    "Gradient Reweighting leads its rivals in the ordered stream": (
-        "Gradient Reweighting, 10 ordered tasks",
-        [f"{name}, 10 ordered tasks" for name in ("FOSTER", "PODNet-2stage", "WA")],
-    ),
+    "The curriculum, without Cutout, improves CE": ("CE + curriculum, no Cutout", "CE"),
+    **{
+        f"Gradient Reweighting leads {rival} in the ordered stream": (
+            "Gradient Reweighting, 10 ordered tasks",
+            f"{rival}, 10 ordered tasks",
+        )
+        for rival in ("FOSTER", "PODNet-2stage", "WA")
+    },
 }
 _ALONE = {("ordered-streams", "Gradient Reweighting"): RESULTS / "cifar-incremental" / "gradient-reweighting"}
 
@@ -103,12 +106,12 @@ def tables():
         ]
         parts.append(tabulate(rows, [title, "Ours", "Seeds", "Published", "Verdict"], "github", disable_numparse=True))
     rows = []
-    for claim, (first, others) in CLAIMS.items():
-        ours, *rivals = (found[name][0] for name in (first, *others))
-        if None in (ours, *rivals):
+    for claim, names in CLAIMS.items():
+        first, second = (found[name][0] for name in names)
+        if None in (first, second):
             rows.append((claim, "not tested"))
         else:
-            lead = ours - max(rivals)
+            lead = first - second
             word = "holds" if lead > 1 else "fails" if lead < -1 else "too close to tell"
             rows.append((claim, f"**{word}** ({lead:+.1f})"))
     return "\n\n".join([*parts, tabulate(rows, ["Claim", "Verdict"], "github")])

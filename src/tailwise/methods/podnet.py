@@ -49,6 +49,7 @@ class PODNet(Incremental):
     defaults: ClassVar[Mapping[str, Any]] = {"head": "proxies", "variant": "unrectified"}
     other_variants = ("signed",)
     revision = 1
+    reproduced = True
     heads = ("proxies",)
     needs = "resnet"
 
