@@ -56,21 +56,12 @@ def test_two_runs_that_start_at_once_share_one_build(tmp_path):
     assert (tmp_path / "builds").read_text() == "\n"
 
 
-def test_with_amx_podnet_gets_the_float32_kernels_unless_bf16_is_asked_for(monkeypatch):
-    features = dict(torch.cpu.get_capabilities(), avx512_bf16=True, amx_bf16=True)
+@pytest.mark.parametrize(("has_amx", "variant"), [(False, "plain"), (True, "unrectified")])
+def test_where_amx_cannot_serve_they_win_over_bf16_unless_that_is_asked_for(has_amx, variant, monkeypatch):
+    features = dict(torch.cpu.get_capabilities(), avx512_bf16=True, amx_bf16=has_amx)
     winograd.library()
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
     for precision, expected in {"auto": ("float32", "winograd"), "bf16": ("bf16", "pytorch")}.items():
-        settings = Settings(device="cpu", precision=precision, variant="unrectified")
-        chosen = Hardware.choose(settings).with_kernels(settings, settings)
-        assert (chosen.precision, chosen.kernels) == expected
-
-
-def test_without_amx_they_win_over_bf16_unless_that_is_asked_for(monkeypatch):
-    features = dict(torch.cpu.get_capabilities(), avx512_bf16=True, amx_bf16=False)
-    winograd.library()
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
-    for precision, expected in {"auto": ("float32", "winograd"), "bf16": ("bf16", "pytorch")}.items():
-        settings = Settings(device="cpu", precision=precision)
+        settings = Settings(device="cpu", precision=precision, variant=variant)
         chosen = Hardware.choose(settings).with_kernels(settings, settings)
         assert (chosen.precision, chosen.kernels) == expected
