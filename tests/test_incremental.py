@@ -87,6 +87,8 @@ def test_weight_aligning():
     fresh = next(rebalanced(*later_phase("wa", weight_decay=5e-4)))
     assert fresh.network.head.weight[4:].norm(dim=1).tolist() == approx([1] * 3, abs=0.2)
     assert not fresh.network.head.bias[4:].any() and fresh.settings.weight_decay == approx(2e-4)
+    short = next(rebalanced(*later_phase("wa", backbone="resnet32-conv", long_rows=False)))
+    assert short.network.head.weight[4:].norm(dim=1).tolist() == approx([3**-0.5] * 3, abs=0.1)
     s = Started("wa")
     assert loss(s.stage) == approx(3 / 7 * ce(s.z).mean() + 4 / 7 * kd(s.z[:, :4], s.u), rel=1e-5)
     rows = array(s.network.head.weight)

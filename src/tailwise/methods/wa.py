@@ -19,6 +19,7 @@ class WeightAligning(Incremental):
     revision = 1
 
     later_decay: float = Field(0.4, ge=0)  # as a share of the first phase's weight decay: 2e-4 after 5e-4
+    long_rows: bool = True  # new rows start at a length of about 1, not as any other method's: 0.58 on resnet32-conv
 
     def objective(self, phase: Phase) -> Objective:
         return Distilling(phase.old_share, 1 - phase.old_share)
@@ -28,7 +29,7 @@ class WeightAligning(Incremental):
         if isinstance(phase.new, Embeddings):  # a head on those starts from zero, at a decay of its own
             return stage
         # Aligning compares lengths, so it matters that new rows start at about 1 and then shrink slowly.
-        if phase.added:
+        if phase.added and self.long_rows:
             nn.init.kaiming_uniform_(stage.network.head.weight.data[phase.known :], nonlinearity="linear")
         stage.network.head.bias.data[phase.known :] = 0
         decay = phase.settings.weight_decay * (self.later_decay if phase.known else 1)
