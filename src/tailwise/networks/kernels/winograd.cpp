@@ -1,6 +1,6 @@
 // ResNet-32's stride-1 convolutions as Winograd F(4x4, 3x3) (Lavin and Gray, 2016), with the BatchNorm, shortcut
-// and ReLU before each folded in. Maps are float32 and channels-last, of 16x32x32, 32x16x16 or 64x8x8.
-// Built with NARROW, they are those of RIDE's experts: 24x16x16 or 48x8x8.
+// and ReLU before each folded in. Maps are float32 and channels-last, of 16x32x32, 32x16x16 or 64x8x8,
+// or 48x8x8 in RIDE's experts. Their 24x16x16 fill no vectors of 16 lanes, and take a build of their own, with NARROW.
 #include <omp.h>
 
 #include <algorithm>
@@ -318,9 +318,9 @@ struct Layer {
 };
 
 #ifdef NARROW
-#define BY_WIDTH(call) width == 24 ? Layer<24, 2>::call : Layer<48, 8>::call
+#define BY_WIDTH(call) Layer<24, 2>::call
 #else
-#define BY_WIDTH(call) width == 16 ? Layer<16, 1>::call : width == 32 ? Layer<32, 2>::call : Layer<64, 8>::call
+#define BY_WIDTH(call) width == 16 ? Layer<16, 1>::call : width == 32 ? Layer<32, 2>::call : width == 48 ? Layer<48, 8>::call : Layer<64, 8>::call
 #endif
 extern "C" {
 void forward(int width, int n, float** p) { BY_WIDTH(forward<true>(n, p[0], p[1], p[2], p[3], p[4], p[5], (double*)p[6])); }

@@ -108,9 +108,8 @@ def _filters(maps: Tensor, weight: Tensor) -> Tensor:
 
 
 def _call(name: str, like: Tensor, *tensors: Tensor | None) -> None:
-    getattr(library(narrow=True) if like.shape[1] in (24, 48) else library(), name)(
-        like.shape[1], len(like), pointers(*tensors)
-    )
+    width = like.shape[1]
+    getattr(library(narrow=True) if width == 24 else library(), name)(width, len(like), pointers(*tensors))
 
 
 @cache
