@@ -49,6 +49,7 @@ class RIDE(DeferredReweighting):
     """Three experts with LDAM-DRW's loss, rewarded for disagreeing."""
 
     name = "ride"
+    reproduced = True
     defaults: ClassVar[Mapping[str, Any]] = {"head": "experts", "variant": "experts"}
     heads = ("experts",)
     needs = "resnet32"
