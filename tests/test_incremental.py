@@ -97,6 +97,25 @@ def test_weight_aligning():
     np.testing.assert_allclose(array(finish(s.stages).head.weight), rows, rtol=1e-5)
 
 
+def test_weight_aligning_with_a_whole_cross_entropy():
+    s = Started("wa", distillation=2)
+    assert loss(s.stage) == approx(ce(s.z).mean() + 2 * kd(s.z[:, :4], s.u), rel=1e-5)
+
+
+def test_weight_aligning_clips_the_head_before_each_step_and_before_aligning():
+    s = Started("wa", clip_head=True)
+    head = s.network.head
+    rows = array(head.weight)
+    assert (rows < 0).any()
+    z = s.h @ rows.clip(0).T + array(head.bias)
+    assert loss(s.stage) == approx(3 / 7 * ce(z).mean() + 4 / 7 * kd(z[:, :4], s.u), rel=1e-5)
+    head.weight.data.copy_(torch.from_numpy(rows))  # as the last step might leave them
+    rows = rows.clip(0)
+    norms = np.linalg.norm(rows, axis=1)
+    rows[4:] *= norms[:4].mean() / norms[4:].mean()
+    np.testing.assert_allclose(array(finish(s.stages).head.weight), rows, rtol=1e-5)
+
+
 def test_bic():
     method, phase = later_phase("bic", epochs=160)
     _, u = outputs(disturb(phase.previous))
