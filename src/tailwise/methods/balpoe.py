@@ -40,6 +40,7 @@ class BalPoE(Method):
     defaults: ClassVar[Mapping[str, Any]] = {"head": "experts", "variant": "wide-experts", "mix": "mixup"}
     heads = ("experts",)
     needs = "resnet32"
+    reproduced = True
 
     def objective(self, phase: Phase) -> Objective:
         return Skewed(phase.data.counts)
