@@ -32,6 +32,7 @@ PAPERS = {
             ("reproduction", row, row)
             for row in (f"{name}, 10 ordered tasks" for name in ("FOSTER", "PODNet-2stage", "WA"))
         ),
+        ("reproduction", "WA, as in its paper", "WA as in its own paper, 10 ordered tasks"),
         ("reproduction", "Gradient Reweighting, 10 shuffled tasks", "Gradient Reweighting, 10 shuffled tasks"),
     ],
     "Later methods: accuracy": [
@@ -46,11 +47,11 @@ CLAIMS = {
     },
     "The curriculum, without Cutout, improves CE": ("CE + curriculum, no Cutout", "CE"),
     **{
-        f"Gradient Reweighting leads {rival} in the ordered stream": (
+        f"Gradient Reweighting leads {rival}, in the ordered stream": (
             "Gradient Reweighting, 10 ordered tasks",
             f"{rival}, 10 ordered tasks",
         )
-        for rival in ("FOSTER", "PODNet-2stage", "WA")
+        for rival in ("FOSTER", "PODNet-2stage", "WA", "WA as in its own paper")
     },
 }
 _ALONE = {("ordered-streams", "Gradient Reweighting"): RESULTS / "cifar-incremental" / "gradient-reweighting"}
