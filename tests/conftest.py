@@ -51,6 +51,19 @@ def frozen(backbones):
     return ON_CPU | {"recipe": "frozen", "backbone": backbones["transformers"], "epochs": 10}
 
 
+@pytest.fixture(scope="session")
+def wide(tmp_path_factory):
+    """The same on a backbone that is wide enough for 8 bits."""
+    import transformers
+
+    folder = tmp_path_factory.mktemp("wide") / "backbone"
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 16, "patch_size": 8}
+    transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).save_pretrained(folder)
+    transformers.BitImageProcessor(size={"shortest_edge": 16}, crop_size=16).save_pretrained(folder)
+    return {"recipe": "frozen", "backbone": folder, "epochs": 10, "device": "cpu"}
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

@@ -189,3 +189,16 @@ def test_images_are_turned_only_if_every_class_lies_at_any_angle(upright, auto, 
     data = [np.rot90(image, k) for image, k in zip(images, turns, strict=True)], labels
     plan = resolving.for_training("adapt", auto).with_backbone()
     assert symmetries.lie_at_any_angle(plan, reading.read(data, None, plan.settings)["train"]) != upright
+
+
+def test_offline_a_backbone_that_is_not_cached_is_passed_over(two_backbones, monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(choosing, "SECOND_BACKBONE", "some/second")
+    read = toml.read
+    monkeypatch.setattr(
+        toml, "read", lambda path, kind: read(path, kind) | ({"backbone": "some/small"} if path.stem == "adapt" else {})
+    )
+    choice = tailwise.train(dots(160, side=20), **ON_CPU, epochs=2).metrics["choice"]
+    assert choice["recipe"]["base"] == "frozen"
+    assert re.search("some/second was not tried.*some/small was not tried", choice["reasons"][0])

@@ -10,14 +10,13 @@ import pytest
 
 import tailwise
 from tailwise import TailwiseError, report
-from tailwise.store.manifest import FORMAT
 from tailwise.studies.results import page
 from tests import surface
 from tests.helpers import ON_CPU, colours
 from tests.stored.make import DATA, TEST, UNFINISHED
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
+@pytest.fixture(params=[1, 2])
 def stored(request, tmp_path):
     with tarfile.open(Path(__file__).parent / "stored" / f"format-{request.param}.tar.xz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)

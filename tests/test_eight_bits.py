@@ -7,7 +7,6 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-import transformers
 
 import tailwise
 from tailwise import TailwiseError
@@ -37,16 +36,6 @@ class Tokens(torch.nn.Module):
 def tokens():
     pixels = np.random.default_rng(0).integers(0, 256, (4, 8, 8, 3), dtype=np.uint8)
     return tracing.traced(Tokens(), 8, ["out"]), pixels, Tokens()(torch.from_numpy(pixels)).detach().numpy()
-
-
-@pytest.fixture(scope="module")
-def wide(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wide") / "backbone"
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 16, "patch_size": 8}
-    transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).save_pretrained(folder)
-    transformers.BitImageProcessor(size={"shortest_edge": 16}, crop_size=16).save_pretrained(folder)
-    return {"recipe": "frozen", "backbone": folder, "epochs": 10, "device": "cpu"}
 
 
 def test_the_layer_that_rounding_harms_is_the_first_to_stay_in_float(tokens):

@@ -1,13 +1,11 @@
 """What leaves the house: an export, or a shared copy in a folder or on a mock of the hub."""
 
 import base64
-import fnmatch
 import json
+import re
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
-import numpy as np
 import pandas as pd
 import pytest
 from huggingface_hub import ModelCard
@@ -15,6 +13,10 @@ from PIL import Image
 
 import tailwise
 from tailwise import TailwiseError
+from tailwise.networks.backbones import origin
+from tailwise.settings import recipes
+from tailwise.training import choosing
+from tests import mock_hub
 from tests.helpers import ON_CPU, QUICK, colours, contents
 
 DATA = colours({"red": 20, "green": 12, "blue": 9})
@@ -85,57 +87,75 @@ def test_a_class_of_one_image_is_not_given_away(frozen, tmp_path):
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    """Repositories as folders. The mocks have the signatures of the real client."""
-    from unittest import mock
-
-    from huggingface_hub import HfApi, snapshot_download
-
-    root, is_private = tmp_path / "hub", {}
-
-    def create_repo(repo_id, *, private, exist_ok):
-        repo_id = repo_id if "/" in repo_id else f"me/{repo_id}"
-        (root / repo_id).mkdir(parents=True, exist_ok=exist_ok)
-        is_private.setdefault(repo_id, private)
-        return SimpleNamespace(repo_id=repo_id)
-
-    def model_info(repo_id):
-        names = [SimpleNamespace(rfilename=path.name) for path in (root / repo_id).iterdir()]
-        return SimpleNamespace(private=is_private[repo_id], siblings=names)
-
-    def upload_folder(*, repo_id, folder_path, delete_patterns, commit_message):
-        for path in [path for pattern in delete_patterns for path in (root / repo_id).glob(pattern)]:
-            path.unlink()
-        shutil.copytree(folder_path, root / repo_id, dirs_exist_ok=True)
-
-    def download(repo_id, *, allow_patterns):
-        def unwanted(folder, names):
-            return [name for name in names if not any(fnmatch.fnmatch(name, pattern) for pattern in allow_patterns)]
-
-        return str(shutil.copytree(root / repo_id, tmp_path / "fetched", ignore=unwanted, dirs_exist_ok=True))
-
-    api = mock.create_autospec(HfApi)
-    for function in (create_repo, model_info, upload_folder):
-        getattr(api.return_value, function.__name__).side_effect = function
-    monkeypatch.setattr("tailwise.store.sharing.HfApi", api)
-    monkeypatch.setattr(
-        "huggingface_hub.snapshot_download", mock.create_autospec(snapshot_download, side_effect=download)
-    )
-    return root, is_private
+    with mock_hub.serving(monkeypatch, tmp_path / "hub-cache") as repositories:
+        yield repositories
 
 
 def test_a_repository_is_private_unless_asked_and_opens_by_name(hub, saved, photos, cli):
-    (root, is_private), model = hub, tailwise.load(saved)
-    assert model.share(repo="colours") == "me/colours"
+    assert tailwise.load(saved).share(repo="colours") == "me/colours"
     assert cli("share", saved, "--repo", "me/open", "--public").status == 0
-    assert is_private == {"me/colours": True, "me/open": False}
+    assert {name: repository.private for name, repository in hub.items()} == {"me/colours": True, "me/open": False}
     assert cli("predict", "me/colours", photos / "test").out == cli("predict", saved, photos / "test").out
     assert "exists and is public" in cli("share", saved, "--repo", "me/open", "--overwrite").err
     assert "--overwrite" in cli("share", saved, "--repo", "me/colours").err
-    model.edit(drop="red").share(repo="me/colours", overwrite=True)
-    manifest = json.loads((root / "me/colours/model.json").read_text())
-    assert set(contents(root / "me/colours")) == {"README.md", "model.json", manifest["weights"]}
-    assert "no such folder, and it cannot be fetched" in cli("predict", Path("me/none"), photos).err
-    assert np.shape(tailwise.load("me/colours").predict_proba(NEW)) == (9, 2)
+    assert "no such folder, and it cannot be fetched" in cli("predict", "me/none", photos).err
+
+
+def test_overwriting_a_repository_leaves_no_trace_of_the_old_model_and_all_that_is_not_ours(hub, frozen, tmp_path):
+    model = tailwise.train(DATA, tmp_path / "model", **frozen)
+    theirs = {"notes.txt": b"1", "weights-final.safetensors": b"2", "old/weights-0123456789abcdef.safetensors": b"3"}
+    (repository := hub.setdefault("me/model", mock_hub.Repository())).commit(contents(tmp_path / "model") | theirs)
+    for number in range(2):  # over the model's own folder, and then over a shared copy
+        model = model.edit(forget=DATA[0][number : number + 1])
+        model.share(repo="me/model", overwrite=True)
+        manifest = json.loads(repository.files["model.json"])
+        ours = {"README.md", "LICENSE-backbone.txt", "model.json", manifest["weights"], manifest["backbone"]}
+        assert repository.files.keys() == ours | theirs.keys() and theirs.items() < repository.files.items()
+        assert len(repository.commits) == 1 and set(repository.large.values()) <= repository.files.keys()
+        theirs["metrics.json"] = b"{}"
+        repository.commit(repository.files | theirs)
+    assert tailwise.load("me/model").counts["red"] == 18
+
+
+@pytest.mark.parametrize("name", ["README.md", "model.json"])
+def test_a_file_that_is_not_ours_is_never_replaced(name, hub, saved, tmp_path):
+    hub.setdefault("me/other", mock_hub.Repository()).commit(mine := {name: b'{"layers": 3}'})
+    (out := tmp_path / "other").mkdir()
+    (out / name).write_bytes(mine[name])
+    for place in ({"repo": "me/other"}, {"out": out}):
+        with pytest.raises(TailwiseError, match="not replaced"):
+            tailwise.load(saved).share(**place, overwrite=True)
+    assert hub["me/other"].files == contents(out) == mine
+
+
+def test_a_path_is_never_a_repository_and_a_repository_can_be_pinned(hub, saved, photos, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tailwise.load(saved).share(repo="runs/birds")
+    (first,) = hub["runs/birds"].commits
+    hub["runs/birds"].commit(contents(Path(tailwise.load(saved).edit(drop="red").share("smaller"))))
+    for path in ("./runs/birds", "runs/birds/", Path("runs/birds")):
+        with pytest.raises(TailwiseError, match=r"no such folder\.$"):
+            tailwise.load(path)
+        with pytest.raises(TailwiseError, match="no folder"):
+            tailwise.train(DATA, recipe="frozen", backbone=path)
+    assert "no such folder." in cli("predict", "./runs/birds", photos).err
+    assert re.search(r"warning: .*Hugging Face hub.*runs/birds@\w{40}", cli("predict", "runs/birds", photos).err)
+    assert len(tailwise.load("runs/birds").classes) == 2
+    assert len(tailwise.load(f"runs/birds@{first}").classes) == 3
+    assert len(tailwise.load("runs/birds", revision=first).classes) == 3
+
+
+def test_a_backbone_that_tailwise_chooses_is_pinned_and_any_can_be(hub, frozen, monkeypatch):
+    repository = hub.setdefault("some/backbone", mock_hub.Repository())
+    first = repository.commit(contents(frozen["backbone"]))
+    repository.commit({"config.json": b"{}"})
+    monkeypatch.setitem(origin.PINNED, "some/backbone", first)
+    for name in ("some/backbone", f"some/backbone@{first}"):
+        assert tailwise.train(DATA, **frozen | {"backbone": name})._trained.origin.revision == first
+    with pytest.raises(TailwiseError, match=r"no model\.safetensors"):
+        tailwise.train(DATA, **frozen | {"backbone": "some/backbone@main"})
+    chosen = {recipes.read(name)["backbone"] for name in ("frozen", "adapt", "finetune")} | {choosing.SECOND_BACKBONE}
+    assert chosen < origin.PINNED.keys()
 
 
 def test_a_model_from_the_hubs_cache_of_links_can_be_saved(frozen, tmp_path):

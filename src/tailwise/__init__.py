@@ -1,5 +1,6 @@
 """Image classifiers for data in which some classes are rare and new classes keep arriving."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from tailwise.serving.exported import Export
     from tailwise.studies.runner import study
     from tailwise.training.streams import stream
+
+# onnxruntime calls its maker unless this is set before anything imports it, as PyTorch's exporter may.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "Classifier",

@@ -7,7 +7,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from tailwise.common.errors import TailwiseError
+from tailwise.data.listing import item_of
+from tailwise.data.readers.unlabelled import is_one
 from tailwise.model import train
 
 
@@ -47,9 +48,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> np.ndarray:
         """With a column for each of `classes_`."""
         check_is_fitted(self)
-        own = self.model_.predict_proba(images := _images(X))
-        if len(own) != len(images):
-            raise TailwiseError("Each row must be one image, and not a folder or a table.")
+        own = self.model_.predict_proba([item_of(image) for image in _images(X)])  # so no row is a folder or a table
         probabilities = np.zeros((len(own), len(self.classes_)))
         probabilities[:, list(map(int, self.model_.classes))] = own
         return probabilities / probabilities.sum(1, keepdims=True)
@@ -63,4 +62,4 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 def _images(rows: Any) -> list[Any]:
     if getattr(rows, "ndim", 1) == 2:
         return list(column_or_1d(np.asarray(rows, dtype=object)))
-    return list(rows)
+    return [rows] if is_one(rows) else list(rows)

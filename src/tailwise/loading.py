@@ -7,15 +7,24 @@ from pathlib import Path
 from typing import Any
 
 from tailwise.common.errors import TailwiseError
+from tailwise.common.progress import log
 from tailwise.settings import Runtime
 
+_REPOSITORY = r"\w[\w.-]*/\w[\w.-]*(@\S+)?"
 
-def load(path: str | os.PathLike[str], *, device: str = "auto", precision: str = "auto") -> Any:
+
+def load(
+    path: str | os.PathLike[str], *, device: str = "auto", precision: str = "auto", revision: str | None = None
+) -> Any:
     """Open a `Model` from its folder or from a hub repository, to work on `device`; or an `Export` from its file.
+
+    Only text of the form "owner/name" can be a repository, and only if there is no folder "owner". "owner/name@REV",
+    or `revision`, pins it to a commit, a tag or a branch.
 
     >>> tailwise.load("model", device="cpu")
     <tailwise.Model: 3 classes, gradient-reweighting>
     """
+    path = path if revision is None else _pinned(path, revision)
     runtime, place = Runtime.parse({"device": device, "precision": precision}), Path(path).expanduser()
     if place.suffix.lower() == ".onnx" and not place.is_dir():
         from tailwise.serving.exported import Export
@@ -31,27 +40,45 @@ def load(path: str | os.PathLike[str], *, device: str = "auto", precision: str =
         raise TailwiseError(f"Without PyTorch, tailwise opens only exports, and {path} is no file that ends in .onnx.")
     from tailwise.model import Model
 
-    is_repository = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", place.as_posix()) and not place.parent.exists()
-    return Model._opened(_downloaded(place.as_posix()) if is_repository else place, runtime)
+    return Model._opened(_downloaded(str(path)) if _is_repository(path) else place, runtime)
 
 
 def load_model(path: str | os.PathLike[str], **runtime: str) -> Any:
     """For all that an export cannot do."""
     if Path(path).suffix.lower() == ".onnx" and Path(path).is_file():
-        raise TailwiseError(f"{path} is an export, which can only predict. Pass the model's folder.")
+        raise TailwiseError(f"{path} is an export, which can only predict and be evaluated. Pass the model's folder.")
     return load(path, **runtime)
 
 
-def _downloaded(repository: str) -> Path:
+def _is_repository(path: str | os.PathLike[str]) -> bool:
+    return isinstance(path, str) and bool(re.fullmatch(_REPOSITORY, path)) and not Path(path.split("/")[0]).exists()
+
+
+def _pinned(path: str | os.PathLike[str], revision: str) -> str:
+    if "@" in str(path) or not _is_repository(path):
+        raise TailwiseError(f"A revision is for a repository on the hub, given as 'owner/name', and {path} is none.")
+    return f"{path}@{revision}"
+
+
+def _downloaded(name: str) -> Path:
     from huggingface_hub import snapshot_download
 
+    repository, _, revision = name.partition("@")
     try:  # the manifest first, so that another kind of model's weights are not fetched in vain
-        folder = Path(snapshot_download(repository, allow_patterns=["model.json"]))
+        folder = Path(snapshot_download(repository, revision=revision or None, allow_patterns=["model.json"]))
         if (folder / "model.json").exists():
-            return Path(snapshot_download(repository, allow_patterns=["model.json", "*-*.safetensors"]))
+            if revision:
+                log.info(f"Opening {repository} from the Hugging Face hub, at the commit {folder.name}.")
+            else:
+                log.warning(
+                    f"There is no folder {repository}, so this is the repository of that name on the Hugging Face hub, "
+                    f"as it is today. To pin it, open {repository}@{folder.name}."
+                )
+            wanted = ["model.json", "*-*.safetensors"]
+            return Path(snapshot_download(repository, revision=folder.name, allow_patterns=wanted))
     except Exception as error:  # each version of the client has its own kinds of network error
         raise TailwiseError(
-            f"{repository} is not a model: there is no such folder, and it cannot be fetched from the hub "
+            f"{name} is not a model: there is no such folder, and it cannot be fetched from the hub "
             f"({type(error).__name__}). If it is a private repository, run `hf auth login`."
         ) from error
     raise TailwiseError(f"The repository {repository} is not a model of tailwise's: it has no model.json.")

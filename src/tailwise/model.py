@@ -122,6 +122,7 @@ class Model(Answering):
         *,
         test: Any = None,
         recipe: Folder | None = None,
+        new_class: str | Iterable[str] = (),
         resume: bool = False,
         overwrite: bool = False,
         **settings: Any,
@@ -129,7 +130,8 @@ class Model(Answering):
         """A new model that also knows `data`: new classes, more images of known ones, or corrected labels.
 
         Images that the model has already are not counted again. Its saved settings apply, unless `recipe` or
-        `settings` say otherwise. The other arguments are those of `train`.
+        `settings` say otherwise. A new name that is close to a known one, or that only corrections bring, is refused
+        unless it is in `new_class`. The other arguments are those of `train`.
 
         >>> model.extend("new-photos").classes
         ['hat', 'shirt', 'shoes', 'scarf']
@@ -141,7 +143,13 @@ class Model(Answering):
         resolved = resolving.for_extending(self._trained, recipe, settings)
         with self._elsewhere(out, resume=resume, overwrite=overwrite) as destination:
             trained = phase.extend(
-                resolved, data, test, self._trained, destination, needs_groups="group_column" in settings
+                resolved,
+                data,
+                test,
+                self._trained,
+                destination,
+                _texts(new_class),
+                needs_groups="group_column" in settings,
             )
         return Model(trained, resolved.settings, destination.path)
 
@@ -153,6 +161,7 @@ class Model(Answering):
         drop: str | Iterable[str] = (),
         forget: Any = None,
         forget_group: str | int | Iterable[str | int] = (),
+        new_class: str | Iterable[str] = (),
         overwrite: bool = False,
     ) -> "Model":
         """A new model with classes renamed, merged or dropped, or with images forgotten. It needs no old photos.
@@ -161,6 +170,7 @@ class Model(Answering):
         - `drop`: classes to remove, with all their images.
         - `forget`: images, in any form that `predict` takes, or their names in a review.
         - `forget_group`: values of the group column.
+        - `new_class`: new names that are meant, although they are close to another class's.
 
         >>> model.edit(rename={"hat": "cap"}, drop="shoes").classes
         ['cap', 'shirt']
@@ -171,7 +181,9 @@ class Model(Answering):
         pairs = [(str(old), str(new)) for old, new in (rename.items() if isinstance(rename, Mapping) else rename)]
         with self._elsewhere(out, overwrite=overwrite) as destination:
             resolved = resolving.for_editing(self._trained, self._runtime)
-            trained = editing.edit(self._trained, resolved, pairs, _texts(drop), forget, _texts(forget_group))
+            trained = editing.edit(
+                self._trained, resolved, pairs, _texts(drop), forget, _texts(forget_group), _texts(new_class)
+            )
             return Model(
                 phase.reported(phase.saved(trained, destination), destination), self._runtime, destination.path
             )
@@ -274,14 +286,14 @@ class Model(Answering):
         >>> tailwise.load(model.share("for-a-colleague")).classes
         ['hat', 'shirt', 'shoes']
         """
-        from tailwise.store import sharing
+        from tailwise.store import sharing, uploading
 
         if (out is None) == (repo is None) or (public and repo is None):
             raise TailwiseError("Pass either --out DIR, or --repo NAME and perhaps --public.")
         self._needs_catalogue("shared again")
         sharing.check(self._trained)
         if repo is not None:
-            return sharing.upload(self._trained, repo, public=public, overwrite=overwrite)
+            return uploading.upload(self._trained, repo, public=public, overwrite=overwrite)
         with ranks.apart(), self._elsewhere(out, overwrite=overwrite) as destination:
             assert destination.path is not None
             sharing.write(self._trained, destination.path, destination.path.resolve().name)

@@ -4,6 +4,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from tailwise.data.catalogue import Catalogue
+
 _MOST_BITS = 0.25  # the share, of the bits that either sketch has set, in which two copies may differ
 _MOST_SHADES = 4  # by which their colours may. Simple shapes, such as two written zeros, have like sketches
 _WINDOW = 12
@@ -54,6 +56,15 @@ def _near(sketches: np.ndarray, colours: np.ndarray) -> np.ndarray:
             pairs = np.stack([order[close], order[close + step]], 1)
             links.append(rows[pairs[np.abs(colours[pairs[:, 0]] - colours[pairs[:, 1]]).max(1) <= _MOST_SHADES]])
     return np.concatenate(links)
+
+
+def classes_of_one(catalogue: Catalogue) -> list[str]:
+    """The classes whose mean is one picture's. It is the mean of their stored images, if they have any."""
+    is_stored = catalogue.is_learnt & catalogue.is_stored
+    rows = np.flatnonzero(catalogue.is_learnt & (is_stored | (catalogue.memory.counts == 0)[catalogue.labels]))
+    rows = rows[np.bincount(catalogue.labels[rows])[catalogue.labels[rows]] <= 10 * _CROWD]  # for speed
+    pairs = np.unique(np.stack([catalogue.labels[rows], alike(catalogue.entries[rows])]), axis=1)
+    return [catalogue.classes[label] for label in np.flatnonzero(np.bincount(pairs[0]) == 1)]
 
 
 def among(marks: np.ndarray, others: np.ndarray, *, roughly: bool = True) -> np.ndarray:

@@ -12,11 +12,13 @@ from tailwise.cli.options import (
     READING,
     STRICT,
     TEST,
+    AnyModel,
     CsvFile,
     Data,
     Device,
     Json,
     ModelFolder,
+    NewClass,
     Out,
     Overwrite,
     with_flags,
@@ -57,6 +59,7 @@ def edit(
     drop: Annotated[list[str] | None, Option(metavar="CLASS", help="Remove a class and its images.")] = None,
     forget: Annotated[list[Path] | None, Option(metavar="IMAGES", help="A file, a folder or a table.")] = None,
     forget_group: Annotated[list[str] | None, Option(metavar="GROUP", help="A value of the group column.")] = None,
+    new_class: NewClass = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the model in --out.")] = False,
     device: Device = "auto",
 ) -> None:
@@ -67,17 +70,18 @@ def edit(
         drop=drop or (),
         forget=forget or None,
         forget_group=forget_group or (),
+        new_class=new_class or (),
         overwrite=overwrite,
     )
     tables.run(edited.metrics)
     log.info(f"The edited model is in {out}.")
     if forget or forget_group:
-        log.info(f"{model} still holds those images' data, and so may the cache: see `tailwise cache --help`.")
+        log.info(f"{model} still holds those images' data, as does any other earlier version. Delete those.")
 
 
 @with_flags(READING | STRICT)
 def calibrate(
-    model: ModelFolder,
+    model: AnyModel,
     out: Out,
     data: Annotated[str | None, Argument(metavar="[DATA]", help="Labelled images that it has not learnt.")] = None,
     recall: Annotated[list[str] | None, Option(metavar="CLASS 0.95", help="May be repeated. 0 removes one.")] = None,

@@ -14,6 +14,7 @@ from tailwise.cli.options import (
     TRAINING,
     Data,
     ModelFolder,
+    NewClass,
     Out,
     with_flags,
 )
@@ -43,9 +44,9 @@ def train(data: Data, out: Out, **given: Any) -> None:
 
 
 @with_flags(TRAINING)
-def extend(model: ModelFolder, data: Data, out: Out, **given: Any) -> None:
+def extend(model: ModelFolder, data: Data, out: Out, new_class: NewClass = None, **given: Any) -> None:
     """Teach a model new classes, more images or corrected labels. MODEL is not changed."""
-    tables.run(load_model(model, device="cpu").extend(data, out, **given).metrics)
+    tables.run(load_model(model, device="cpu").extend(data, out, new_class=new_class or (), **given).metrics)
     log.info(f"The extended model is in {out}, with its report.html.")
 
 

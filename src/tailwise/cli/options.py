@@ -16,6 +16,11 @@ from tailwise.common.toml import as_key
 _DATA = "A folder of images, a table (CSV, Excel, JSON, Parquet, 'path label' lines), cifar10, cifar100 or food101."
 Data = Annotated[str, Argument(metavar="DATA", help=_DATA)]
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model's folder.")]
+# Text, since a Path would drop the "./" that tells a folder from a repository.
+AnyModel = Annotated[str, Argument(metavar="MODEL", help="A model's folder, or owner/name[@revision] on the hub.")]
+ModelOrExport = Annotated[
+    str, Argument(metavar="MODEL", help="A model's folder, an export, or owner/name[@revision] on the hub.")
+]
 Out = Annotated[Path, Option(help="The folder to write to.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 _DEVICE, _PRECISION = "auto, cpu, cuda, cuda:N or mps.", "auto, float32 or bf16."
@@ -29,9 +34,12 @@ Prior = Annotated[
 ]
 AlwaysAnswer = Annotated[bool, Option("--always-answer", help="Give a class even to an image unlike any learnt.")]
 Images = Annotated[list[Path], Argument(metavar="IMAGES|TABLE...", help="Image files, folders of them, or tables.")]
-CsvFile = Annotated[Path | None, Option(metavar="FILE.csv", help="Write here, not to standard output.")]
+CsvFile = Annotated[Path | None, Option(metavar="FILE", help="A .csv, .tsv or .xlsx file, not standard output.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file.")]
 ImageFolder = Annotated[Path | None, Option("--images", metavar="FOLDER", help="Where a table's images are.")]
+NewClass = Annotated[
+    list[str] | None, Option(metavar="NAME", help="A new name that is meant, though it looks like a slip.")
+]
 
 Flags = dict[str, tuple[Any, Any]]
 Command = Callable[..., None]
@@ -49,7 +57,10 @@ READING: Flags = {
 }
 PathColumn = Annotated[list[str] | None, READING["path_column"][1]]
 TEST: Flags = {"test": (str, Option(metavar="DATA", help="Test images, in place of DATA's test split."))}
-STRICT: Flags = {"strict": (bool, Option("--strict", help="Refuse unreadable images instead of skipping them."))}
+STRICT: Flags = {
+    "strict": (bool, Option("--strict", help="Refuse even a few unreadable images.")),
+    "skip_unreadable": (bool, Option("--skip-unreadable", help="Go on, however many images are unreadable.")),
+}
 # Unless given, each is left to the recipe.
 TRAINING: Flags = {
     **TEST,

@@ -1,50 +1,86 @@
-"""Rows as CSV that is safe to open in a spreadsheet, or to show in a terminal."""
+"""Rows as CSV or as a workbook that is safe to open in a spreadsheet, or to show in a terminal."""
 
 import csv
 import io
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 from tailwise.common import files
 from tailwise.common.errors import TailwiseError
-from tailwise.common.escaping import for_spreadsheet, for_terminal
+from tailwise.common.escaping import for_spreadsheet, for_terminal, for_workbook
 from tailwise.common.progress import log
 
 if TYPE_CHECKING:
     from tailwise.serving.answering import Prediction
 
 Row = Sequence[str | float | None]
+_WRITTEN = {".csv": ",", ".tsv": "\t", ".xlsx": ""}
+_OTHERS = (".xls", ".xlsm", ".xlsb", ".ods", ".json", ".jsonl", ".ndjson", ".parquet", ".html", ".pdf", ".gz", ".zip")
+_SHEET_ROWS = 2**20 - 1
 
 
 def check(out: Path | None, inputs: Sequence[Path], *, overwrite: bool) -> None:
     """Refuse, before the work starts, a file that must not or cannot be written."""
     if out is None:
         return
+    suffix = out.suffix.lower()
     if out.is_file() and any(path.exists() and path.samefile(out) for path in inputs):
         raise TailwiseError(f"{out} is one of the inputs. Choose another file.")
-    if out.is_file() and out.suffix.lower() != ".csv":
-        raise TailwiseError(f"{out} exists and is not a CSV file, so it is not replaced.")
+    if out.is_file() and suffix not in _WRITTEN:
+        raise TailwiseError(f"{out} exists and is not a CSV file or a workbook, so it is not replaced.")
+    if suffix in _OTHERS:
+        raise TailwiseError(f"tailwise cannot write {suffix} files. End the name in one of {', '.join(_WRITTEN)}.")
+    if suffix == ".xlsx" and not find_spec("openpyxl"):
+        raise TailwiseError("Writing a workbook needs a package: run `pip install openpyxl`, or write a .csv file.")
     files.check_free(out, overwrite=overwrite)
-    files.check_writable(next(above for above in out.absolute().parents if above.exists()))
 
 
 def write(rows: Iterable[Row], out: Path | None) -> None:
+    """The first of `rows` is the header."""
     if out is None:  # which may reach a terminal, through a pipe too
         for row in rows:
             print(for_terminal(_line(row), keep="" if sys.stdout.isatty() else "\t\r\n"))
         return
-    with files.atomic(out) as file:
-        for row in rows:
-            file.write(f"{_line(row)}\n".encode())
+    with files.atomic(out, rescue=True) as file:
+        if out.suffix.lower() == ".xlsx":
+            _workbook(iter(rows), file)
+        else:
+            file.writelines(f"{_line(row, _WRITTEN.get(out.suffix.lower(), ','))}\n".encode() for row in rows)
     log.info(f"Written to {out}.")
 
 
-def _line(row: Row) -> str:
+def _workbook(rows: Iterator[Row], file: IO[bytes]) -> None:
+    """Rows that one sheet has no room for go on in the next."""
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    book, header = Workbook(write_only=True), next(rows)
+
+    def as_cell(value: str | float | None) -> Any:
+        if not isinstance(value, str) or not value:
+            return value if value != "" else None
+        cell = WriteOnlyCell(sheet, for_workbook(value))
+        cell.data_type = "s"  # and so no formula
+        return cell
+
+    with ExitStack() as stack:  # a sheet that an error leaves open would complain at exit
+        for number, row in enumerate(chain([next(rows, [])], rows)):
+            if number % _SHEET_ROWS == 0:
+                sheet = stack.enter_context(closing(book.create_sheet()))
+                sheet.append(list(map(as_cell, header)))
+            sheet.append(list(map(as_cell, row)))
+    book.save(file)
+
+
+def _line(row: Row, separator: str = ",") -> str:
     """`csv` quotes a carriage return only if its own lines end in one, so that ending is cut off afterwards."""
     cells = (f"{cell:.6f}" if isinstance(cell, float | int) else for_spreadsheet(cell) for cell in row)
-    csv.writer(line := io.StringIO()).writerow(cells)
+    csv.writer(line := io.StringIO(), delimiter=separator).writerow(cells)
     return line.getvalue().removesuffix("\r\n")
 
 

@@ -17,6 +17,7 @@ from tailwise.cli.options import (
     READING,
     STRICT,
     AlwaysAnswer,
+    AnyModel,
     CsvFile,
     Data,
     Device,
@@ -24,6 +25,7 @@ from tailwise.cli.options import (
     Images,
     Json,
     ModelFolder,
+    ModelOrExport,
     Overwrite,
     PathColumn,
     Precision,
@@ -35,7 +37,7 @@ from tailwise.loading import load_model
 
 
 def predict(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A model's folder or hub repository, or an export.")],
+    model: ModelOrExport,
     images: Images,
     out: CsvFile = None,
     overwrite: Overwrite = False,
@@ -83,7 +85,7 @@ def _shared_out(answer: Callable[[Any], Iterable[Any]], items: Iterable[Any]) ->
 
 
 def find(
-    model: ModelFolder,
+    model: AnyModel,
     images: Images,
     label: Annotated[str | None, Option("--class", metavar="NAME", help="Images that may be of this class.")] = None,
     like: Annotated[Path | None, Option(metavar="IMAGE", help="Images that resemble this one.")] = None,
@@ -111,7 +113,7 @@ def find(
 
 @with_flags(READING | STRICT)
 def evaluate(
-    model: ModelFolder,
+    model: ModelOrExport,
     data: Data,
     as_json: Json = False,
     prior: Prior = None,
@@ -131,7 +133,7 @@ def evaluate(
 
 
 def export(
-    model: ModelFolder,
+    model: AnyModel,
     out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
     precision: Annotated[str, Option(help="float32, or int8 for a quarter of the size.")] = "float32",
     prior: Prior = None,

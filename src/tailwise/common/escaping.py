@@ -23,6 +23,11 @@ def for_spreadsheet(cell: str | None) -> str:
     return f"'{cell}" if is_formula else cell
 
 
+def for_workbook(cell: str) -> str:
+    """XML has no place for most control characters, or for a file name that is not valid Unicode."""
+    return for_terminal(cell.encode(errors="backslashreplace").decode(), keep="\t\n")
+
+
 def for_markdown(text: str) -> str:
     """Within one line. An underscore inside a word means nothing to Markdown."""
     return re.sub(r"[\\`*\[\]<>|&~$#]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))

@@ -1,9 +1,11 @@
 """Writing files so that an interruption or a full disk leaves the old content or the new, never a part."""
 
+import errno
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import IO
 
@@ -13,6 +15,7 @@ import platformdirs
 from tailwise.common.errors import TailwiseError
 
 _PREFIX = ".tailwise-"
+_NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)  # as some network and cluster file systems answer
 
 
 def _scratch_name(folder: Path) -> Path:
@@ -20,9 +23,15 @@ def _scratch_name(folder: Path) -> Path:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Hold the lock file `path`, or raise `filelock.Timeout` at once. A killed process holds no lock."""
-    with filelock.FileLock(path, timeout=0):
+def locked(path: Path, timeout: float = 0) -> Iterator[None]:
+    """Hold the lock file `path`, or raise `filelock.Timeout` after so many seconds. A killed process holds no lock."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(filelock.FileLock(path, timeout=timeout))
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            stack.enter_context(filelock.SoftFileLock(path.with_suffix(".held"), timeout=timeout))
         try:
             yield
         finally:
@@ -31,16 +40,17 @@ def locked(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def atomic(path: Path, start: bytes = b"") -> Iterator[IO[bytes]]:
+def atomic(path: Path, start: bytes = b"", *, rescue: bool = False) -> Iterator[IO[bytes]]:
     """Open a temporary file that takes the place of `path` once it is whole and on the disk.
 
-    `start` is written before the block begins, so a full disk shows before the block does anything.
+    `start` is written before the block begins, so a full disk shows before the block does anything. With
+    `rescue`, content that cannot take its place, as on Windows while `path` is open elsewhere, is kept beside it.
     """
     partial = _scratch_name(path.parent)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         sweep(path.parent)
-        with filelock.FileLock(partial.with_suffix(".lock"), timeout=30):  # a sweep may hold it for a moment
+        with locked(partial.with_suffix(".lock"), timeout=30):  # a sweep may hold it for a moment
             try:
                 with partial.open("wb") as file:
                     file.write(start)
@@ -48,18 +58,26 @@ def atomic(path: Path, start: bytes = b"") -> Iterator[IO[bytes]]:
                     yield file
                     file.flush()
                     os.fsync(file.fileno())
-                partial.replace(path)
+                _put(partial, path, rescue=rescue)
             finally:
                 partial.unlink(missing_ok=True)
     except OSError as error:
         raise TailwiseError(f"Cannot write {path}: {error.strerror or error}.") from error
-    finally:
-        with suppress(OSError):
-            partial.with_suffix(".lock").unlink()
 
 
-def write(path: Path, content: bytes) -> None:
-    with atomic(path) as file:
+def _put(partial: Path, path: Path, *, rescue: bool) -> None:
+    try:
+        partial.replace(path)
+    except PermissionError as error:
+        if not rescue:
+            raise
+        spare = next(other for n in count(2) if not (other := path.with_stem(f"{path.stem} ({n})")).exists())
+        partial.rename(spare)
+        raise TailwiseError(f"Cannot replace {path}, which may be open elsewhere. The result is in {spare}.") from error
+
+
+def write(path: Path, content: bytes, *, rescue: bool = False) -> None:
+    with atomic(path, rescue=rescue) as file:
         file.write(content)
 
 
@@ -81,11 +99,12 @@ def check_writable(folder: Path) -> None:
 
 
 def check_free(path: Path, *, overwrite: bool) -> None:
-    """Refuse to replace a file that the user has not given up."""
+    """Refuse to replace a file that the user has not given up, and a place where none can be written."""
     if path.is_dir():
         raise TailwiseError(f"{path} is a folder. Name a file to write.")
     if path.exists() and not overwrite:
         raise TailwiseError(f"{path} exists. Choose another file, or pass --overwrite.")
+    check_writable(next(above for above in path.absolute().parents if above.exists()))
 
 
 def cache_folder() -> Path:

@@ -30,6 +30,19 @@ def hushed() -> Iterator[None]:
         log.setLevel(level)
 
 
+@contextmanager
+def only_errors_from(*libraries: str) -> Iterator[None]:
+    """Within the block, those libraries' loggers are quiet. The caller's program gets them back as they were."""
+    levels = {logger: logger.level for logger in map(logging.getLogger, libraries)}
+    for logger in levels:
+        logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)
+
+
 def is_silent() -> bool:
     return not log.isEnabledFor(logging.WARNING)
 

@@ -2,13 +2,14 @@
 
 import re
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 from tailwise.common import files
 from tailwise.common.errors import TailwiseError
 from tailwise.data import embedding, fingerprints
+from tailwise.data.listing import Item
 from tailwise.data.readers import unlabelled
 from tailwise.settings import Reading
 
@@ -31,21 +32,31 @@ def cache(*, clear: bool = False, images: Any = None) -> dict[str, Any]:
     """
     if images is not None and not clear:
         raise TailwiseError("To clear these images from the cache, pass --clear too.")
-    cleared = 0 if images is None else _forget(unlabelled.items(images, Reading()))
-    for kind in (KINDS if images is None else ["decoded", "trials"]) if clear else ():
-        for path in _files(kind):
-            path.unlink(missing_ok=True)
+    cleared = 0 if images is None else forget(list(map(_key, unlabelled.items(images, Reading()))))
+    if clear and images is None:
+        _clear(KINDS)
     sizes = {kind: sum(path.stat().st_size for path in _files(kind)) for kind in KINDS}
     return {"folder": str(files.cache_folder()), "bytes": sizes, "cleared": cleared}
 
 
-def _forget(items: Iterable[Any]) -> int:
-    keys = []
-    for item in items:
-        if (key := fingerprints.of_file(item.content)) is None:
-            raise TailwiseError(f"Cannot open {item.name or 'an image'} as a file. Without it, clear the whole cache.")
-        keys.append(key)
+def forget(contents: Collection[bytes], pixels: Collection[bytes] = ()) -> int:
+    """Remove all that stems from the images with those hashes, and return how many embeddings that was."""
+    _clear(["decoded", "trials"])
+    paths = [path for path in _files("features") if path.suffix == ".sqlite"]
     try:
-        return sum(embedding.forget(path, keys) for path in _files("features") if path.suffix == ".sqlite")
+        keys = {*contents, *(key for path in paths if pixels for key in embedding.keys_of(path, pixels))} - {b""}
+        return sum(embedding.forget(path, keys) for path in paths)
     except sqlite3.Error as error:
-        raise TailwiseError(f"Cannot change the feature cache: {error}. Clear all of it.") from error
+        raise TailwiseError(f"Cannot change the feature cache: {error}. Run `tailwise cache --clear`.") from error
+
+
+def _clear(kinds: Iterable[str]) -> None:
+    for kind in kinds:
+        for path in _files(kind):
+            path.unlink(missing_ok=True)
+
+
+def _key(item: Item) -> bytes:
+    if (key := fingerprints.of_file(item.content)) is None:
+        raise TailwiseError(f"Cannot open {item.name or 'an image'} as a file. Without it, clear the whole cache.")
+    return key

@@ -1,7 +1,7 @@
 """Turning a listing into a fixed encoder's embeddings, through a cache that is keyed by image content."""
 
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -38,12 +38,24 @@ def embed_listing(listing: Listing, framing: Framing, embed: Embed, identity: st
                 marks += mark
                 vectors += vector
     except sqlite3.Error as error:
-        raise TailwiseError(f"Cannot use the feature cache {path}: {error}. It is safe to delete.") from error
+        raise TailwiseError(
+            f"Cannot use the feature cache {path}: {error}. Delete it, or set TAILWISE_CACHE to a local disk."
+        ) from error
     listing = listing.select(kept)
     embeddings = Embeddings.of(
         np.frombuffer(vectors, np.float32).reshape(len(kept), -1), listing.labels, listing.classes
     )
     return Loaded.of(listing, replace(embeddings, encoder=identity), np.frombuffer(marks, FINGERPRINT))
+
+
+def keys_of(path: Path, pixels: Collection[bytes]) -> list[bytes]:
+    """The keys, in one encoder's cache, of every file that has one of those hashes of its pixels."""
+    if not path.name.startswith(f"{CACHE_VERSION}-"):  # the others have no fingerprints
+        return []
+    wanted = set(pixels)
+    with closing(sqlite3.connect(path, timeout=60)) as cache:
+        rows = cache.execute("SELECT key, fingerprint FROM features")
+        return [key for key, mark in rows if np.frombuffer(mark, FINGERPRINT)["pixels"][0] in wanted]
 
 
 def forget(path: Path, keys: Iterable[bytes]) -> int:

@@ -2,7 +2,9 @@
 
 import contextlib
 import hashlib
+import io
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,6 +24,29 @@ class Item(NamedTuple):
     content: Any  # a path, the bytes of a file, a Pillow image, an array or a tensor
 
 
+def item_of(image: Any, name: str = "") -> Item:
+    """One image as a user passes it. `name` is for one that is no path. An open file is read from its start."""
+    if image is None or isinstance(image, float) or (isinstance(image, str) and not image.strip()):
+        return Item(name, Unreadable("no image is named"))  # a gap in a column of paths
+    if isinstance(image, str | os.PathLike):
+        return Item(str(path := Path(image).expanduser()), path)
+    if isinstance(image, io.TextIOBase):
+        raise TailwiseError("That file is open as text. Open an image in the mode 'rb', and pass a table by its path.")
+    if hasattr(image, "read"):
+        if getattr(image, "closed", False):
+            raise TailwiseError("That file is closed. Pass its path, or pass it while it is open.")
+        with contextlib.suppress(AttributeError, OSError):  # a stream from the network cannot go back
+            image.seek(0)
+        own = getattr(image, "name", None)
+        return Item(own if isinstance(own, str) else name, image.read())
+    return Item(name, bytes(image) if isinstance(image, bytearray | memoryview) else image)
+
+
+def is_one_file(images: Any) -> bool:
+    """Python can iterate over these, but their letters, bytes and lines are no images."""
+    return isinstance(images, str | os.PathLike | bytes | bytearray | memoryview) or hasattr(images, "read")
+
+
 class Source(Protocol):
     def fetch(self, rows: np.ndarray) -> Iterator[Item]:
         """The images at `rows`, which ascend."""
@@ -34,12 +59,16 @@ class Source(Protocol):
 
 
 def stamp_files(paths: Iterable[Path]) -> str:
+    """Copying and unpacking can keep a file's size and the time of its last write, but not that of its last change."""
     digest = hashlib.sha256()
     for path in paths:
         digest.update(bytes(path.absolute()))
         with contextlib.suppress(OSError):  # a missing file is reported when it is decoded
             status = path.stat()
-            digest.update(f" {status.st_size} {status.st_mtime_ns}\n".encode())
+            digest.update(f" {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}\n".encode())
+            if sys.platform == "win32":  # where ctime is the time of creation
+                with path.open("rb") as file:
+                    digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
 
 
@@ -71,8 +100,7 @@ class Indexed:
                 image = self.image(row)
             except OSError as error:  # a dataset that opens its own files
                 image = Unreadable(str(error))
-            is_path = isinstance(image, str | os.PathLike)
-            yield Item(str(image), Path(image).expanduser()) if is_path else Item(f"image {row}", image)
+            yield item_of(image, f"image {row}")
 
     def names(self, rows: np.ndarray) -> list[str]:
         return [f"image {row}" for row in rows]

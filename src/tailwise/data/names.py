@@ -39,7 +39,7 @@ def fold(name: str) -> str:
     return re.sub(r"^(-?\d+)(?:\.0+|,0)$|(?<!\d) | (?!\d)", r"\1", spaced).lower()
 
 
-def _outline(name: str) -> str:
+def outline(name: str) -> str:
     """Equal for names that a reader could take for each other. Those are never merged."""
     return re.sub(
         r"[\s_./#<>-]+(?!\d)|(?<=[^\W\d_])[\s_-]+|^0+(?=\d)", "", unicodedata.normalize("NFKC", name)
@@ -55,13 +55,13 @@ def _grouped(names: Iterable[str], key: Callable[[str], str] = fold) -> dict[str
 
 def look_alikes(names: Iterable[str], new: Iterable[str]) -> list[str]:
     """Each group of similar names that has one of the `new`, worded for a message."""
-    added, groups = set(new), _grouped(names, _outline)
+    added, groups = set(new), _grouped(names, outline)
     return [" and ".join(map(repr, group)) for group in groups.values() if len(group) > 1 and added & {*group}]
 
 
 def doubtful(names: Iterable[str]) -> list[str]:
     """Those that usually stand for a missing label."""
-    return [name for name in names if _outline(name) in _NO_CLASS]
+    return [name for name in names if outline(name) in _NO_CLASS]
 
 
 def commonest_spellings(counts: Mapping[str, int], known: Iterable[str]) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """Turning one image, however it comes, into square 8-bit RGB. Training and prediction share this."""
 
 import io
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
@@ -27,9 +26,6 @@ with suppress(ImportError):  # an install for serving may do without HEIC
     import pillow_heif
 
     pillow_heif.register_heif_opener()
-# Pillow warns from half of the size that it refuses, which is just above our own limit.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-warnings.filterwarnings("ignore", module=r"PIL\.TiffImagePlugin")  # of odd tags, without the file's name
 
 
 def to_pixels(content: Any, framing: Framing) -> np.ndarray:
@@ -54,6 +50,15 @@ def to_picture(content: Any, framing: Framing, note: Note = lambda remark: None)
         if framing.pixel_range == "auto" and deep.values.dtype == np.int32 and deep.values.max() > 255:
             deep = deep._replace(values=deep.values.clip(0, 65535).astype(np.uint16))  # as Pillow holds 16-bit PGM
         return _opaque(depth.to_8_bits(deep, framing, note))
+
+
+def opens(content: Any) -> bool:
+    """Whether a file is there and begins as an image does. Its pixels are not read."""
+    try:
+        with _opened(content):
+            return True
+    except Unreadable:
+        return False
 
 
 def deep_values(content: Any) -> Deep | None:

@@ -1,7 +1,7 @@
 """Choosing a device and a precision, and getting the most from them."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Self
@@ -69,18 +69,11 @@ class Hardware:
 
     @contextmanager
     def _without_tf32(self) -> Iterator[None]:
-        """PyTorch lets cuDNN round float32 to 10 bits unless told not to."""
-        cudnn: Any = torch.backends.cudnn
-        if self.device.type != "cuda" or self.precision != "float32":
+        """PyTorch lets cuDNN round float32 to 10 bits unless told not to, and the caller may let products do so."""
+        with _exact_products(), ExitStack() as stack:
+            if self.device.type == "cuda" and self.precision == "float32":
+                stack.enter_context(_exact_cudnn())
             yield
-            return
-        before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
-        cudnn.allow_tf32 = False  # the compiler still reads this flag, and fails if only the newer ones are set
-        try:
-            yield
-        finally:
-            cudnn.allow_tf32 = before[0] == "tf32"
-            cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
 
     @contextmanager
     def tuned(self) -> Iterator[None]:
@@ -113,6 +106,38 @@ class Hardware:
             "kernels": self.kernels,
             "ranks": ranks.count(),
         } | ({"cuda_graphs": self.cuda_graphs} if on_cuda else {})
+
+
+@contextmanager
+def _exact_cudnn() -> Iterator[None]:
+    cudnn: Any = torch.backends.cudnn
+    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    cudnn.allow_tf32 = False  # the compiler still reads this flag, and fails if only the newer ones are set
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32 = before[0] == "tf32"
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
+
+
+@contextmanager
+def _exact_products() -> Iterator[None]:
+    backends: Any = torch.backends
+    before = [(kind, kind.fp32_precision) for kind in (backends.cuda.matmul, backends.mkldnn.matmul)]
+    if all(precision in ("none", "ieee") for _, precision in before):
+        yield
+        return
+    try:
+        older = torch.get_float32_matmul_precision()
+    except RuntimeError:  # the caller has set only the newer flags
+        older = "highest"
+    torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(older)
+        for kind, precision in before:
+            kind.fp32_precision = precision
 
 
 def _device(name: str) -> torch.device:

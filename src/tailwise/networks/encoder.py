@@ -3,10 +3,10 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.torch
@@ -32,6 +32,10 @@ class Encoder:
     precision: str = "float32"
     adapters: bytes | None = field(default=None, repr=False)  # their weights, once they are trained
     layers_in_float: tuple[int, ...] = ()  # which 8 bits would harm
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What is built from the fields is left out of a pickle, and built again when it is needed."""
+        return {part.name: getattr(self, part.name) for part in fields(self)}
 
     @cached_property
     def body(self) -> Body:

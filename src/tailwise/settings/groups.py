@@ -79,6 +79,8 @@ class Architecture(Framing):
     def _backbone_as_text(cls, name: Any) -> Any:
         if not isinstance(name, str | os.PathLike):
             return name
+        if isinstance(name, os.PathLike) and not Path(name).expanduser().exists():
+            return str(Path(name).expanduser().absolute())  # so that it is not looked for on the hub
         own = str(name).lower().replace("_", "-")
         return own if own in OWN_BACKBONES else str(name)
 
@@ -95,6 +97,7 @@ class Reading(Options):
     ignore_labels: tuple[str, ...] = ()
     exact_labels: bool = False
     strict: bool = False
+    skip_unreadable: bool = False  # however many they are
 
     @field_validator("path_column")
     @classmethod

@@ -16,15 +16,19 @@ _LIMITS = """\
 - It holds no training image, file name or embedding of a single image, so it cannot be extended, edited or reviewed.
   Like any trained network, its weights derive from those images, and carry no formal guarantee of privacy.
 """
+# It refuses a card whose licence is not on its list.
+_KNOWN_TO_THE_HUB = {"apache-2.0", "mit", "bsd-2-clause", "bsd-3-clause", "cc0-1.0", "cc-by-4.0", "cc-by-nc-4.0"}
 _UNKNOWN = {
     True: "It answers `unknown` for a different kind of thing, but seldom for a new class that resembles its own.",
     False: "It gives one of its classes to any image, however unrelated.",
 }
 
 
-def of(trained: Trained, name: str) -> str:
+def of(trained: Trained, name: str, licence_file: str) -> str:
     architecture, metrics = trained.network.architecture, trained.records.metrics
     header = ModelCardData(library_name="tailwise", pipeline_tag="image-classification")
+    if licence := trained.origin.licence:
+        header.license = licence if licence in _KNOWN_TO_THE_HUB else "other"
     how = "with adapters" if architecture.adapter_width else "frozen" if architecture.frozen else "trained throughout"
     splits = {split: metrics[split] for split in ("test", "validation") if split in metrics}
     scores = [(split, _scored(about), *_headlines(about)) for split, about in splits.items()]
@@ -33,13 +37,15 @@ def of(trained: Trained, name: str) -> str:
         (_text(label), count, *(_share(by_class.get(label, {}), key) for key in ("support", "recall", "precision")))
         for label, count in zip(trained.classes, trained.catalogue.counts.tolist(), strict=True)
     ]
-    licence = _text(trained.licence) if trained.licence else "not recorded, so look it up before you use this model"
+    terms = (
+        f"{_text(licence)}. See {licence_file}" if licence else "not recorded, so look it up before you use this model"
+    )
     parts = [
         f"---\n{header.to_yaml()}\n---",
         f"# An image classifier of {len(classes):,} classes",
         f"```python\nimport tailwise\n\nprint(tailwise.load({name!r}).predict('photo.jpg')[0].label)\n```",
         f"Its backbone is {_text(architecture.backbone)}, {how}, at {architecture.image_size} pixels."
-        + (f" The backbone's licence: {licence}." if architecture.backbone not in OWN_BACKBONES else ""),
+        + (f" The backbone's licence: {terms}." if architecture.backbone not in OWN_BACKBONES else ""),
         "## Scores",
         _table(scores, ["Split", "images", "balanced accuracy (95% interval)", "accuracy (95% interval)"])
         if scores

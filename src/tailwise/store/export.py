@@ -54,7 +54,6 @@ class _Exported(nn.Module):
 def write(trained: Trained, decision: Decision, out: Path, precision: str, *, overwrite: bool) -> None:
     precision = choose("precision", precision, TOLERATED)
     files.check_free(out, overwrite=overwrite)
-    files.check_writable(next(above for above in out.absolute().parents if above.exists()))
     framing = trained.network.architecture.part(Framing)
     module = _Exported(trained.predictor(), decision).cpu().eval()
     if (size := sum(value.nbytes for value in module.state_dict().values())) > tracing.MAX_BYTES:

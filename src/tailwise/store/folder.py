@@ -86,11 +86,11 @@ def write(trained: Trained, folder: Path) -> None:
         architecture=trained.network.architecture,
         encoder_precision=trained.encoder.precision if trained.encoder else "float32",
         layers_in_float=trained.encoder.layers_in_float if trained.encoder else (),
-        backbone_licence=trained.licence,
+        backbone_origin=trained.origin,
         phases=trained.phases,
         rule=trained.network.rule.name,
         calibration=trained.calibration,
-        backbone_config=source.config if source else None,
+        backbone_config=source and (source.public_config if trained.is_shared else source.config),
         run=Run(**trained.run),
         classes=[Class(name=name, count=count, level=level, phase=phase) for name, count, level, phase in classes],
         **{"memory": None, "catalogue": None} | names,
@@ -187,7 +187,7 @@ def _read(folder: Path) -> Trained:
         run=manifest.run.model_dump(),
         records=Records.salvage(folder),
         folder=folder.resolve(),
-        licence=manifest.backbone_licence,
+        origin=manifest.backbone_origin,
         is_shared=manifest.memory is None,
     )
 

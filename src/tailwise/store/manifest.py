@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, NonNegativeInt, StringConstraints
 
 from tailwise._version import __version__
+from tailwise.networks.backbones.origin import Origin
 from tailwise.networks.predictor import Calibration
 from tailwise.settings import Architecture
 
-FORMAT = 2
+FORMAT = 3
 DIGITS = 16
 TENSOR_FILE = rf"^(weights|memory|catalogue|backbone|adapters)-[0-9a-f]{{{DIGITS}}}\.safetensors$"
 _TensorFile = Annotated[str, StringConstraints(pattern=TENSOR_FILE)]
@@ -43,7 +44,7 @@ class Manifest(BaseModel):
     backbone: _TensorFile | None = None
     adapters: _TensorFile | None = None
     backbone_config: dict[str, Any] | None = None
-    backbone_licence: str | None = None
+    backbone_origin: Origin = Origin()
     run: Run
     classes: list[Class] = Field(min_length=2)
 

@@ -1,4 +1,4 @@
-"""Reading what format 1 stored as if format 2 had."""
+"""Reading what earlier formats stored as if the latest had."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -33,6 +33,8 @@ def run(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def manifest(stored: dict[str, Any]) -> dict[str, Any]:
+    if stored["format"] == 2:
+        stored = stored | {"backbone_origin": {"licence": stored.get("backbone_licence")}}
     if stored["format"] > 1:
         return stored | {"run": stored["run"] | {"settings": _defaults() | stored["run"]["settings"]}}
     return stored | {

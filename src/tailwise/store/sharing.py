@@ -1,74 +1,80 @@
-"""A copy of a model that predicts alike and says nothing of any one training image, in a folder or on the hub."""
+"""A copy of a model that predicts alike and says nothing of any one training image, in a folder."""
 
-import tempfile
+import copy
+import json
+import re
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from huggingface_hub import HfApi
 
+from tailwise.audit import copies
 from tailwise.common import files
 from tailwise.common.errors import TailwiseError, some
 from tailwise.data.catalogue import blank_entries
+from tailwise.networks.backbones.origin import public_name
 from tailwise.networks.rules import NearestMean
-from tailwise.settings import Reading
+from tailwise.settings import OWN_BACKBONES, Reading
 from tailwise.store import card, folder
-from tailwise.store.records import Records
+from tailwise.store.manifest import TENSOR_FILE
+from tailwise.store.records import RECIPE, RECORDS, Records
 from tailwise.store.trained import Trained
 
-CARD = "README.md"
+CARD, LICENCE = "README.md", "LICENSE-backbone.txt"
+OF_RUN = (*RECORDS, RECIPE, folder.CHECKPOINT)  # what a model's own folder has beside it
 
 
 def check(trained: Trained) -> None:
     has_means = trained.encoder or isinstance(trained.network.rule, NearestMean)
-    stored = trained.catalogue.memory.counts
-    sizes = zip(trained.classes, np.where(stored > 0, stored, trained.catalogue.counts), strict=True)
-    if has_means and (lone := [name for name, size in sizes if size == 1]):
+    if has_means and (lone := copies.classes_of_one(trained.catalogue)):
         raise TailwiseError(
-            f"The model has one image only of {some(lone)}, so what it knows of that class is that image's embedding. "
-            "Add images with `tailwise extend`, or remove the class with `tailwise edit --drop`."
+            f"The model has one image only of {some(lone)}, copies aside, so what it knows of that class is that "
+            "image's embedding. Add images with `tailwise extend`, or remove the class with `tailwise edit --drop`."
         )
+
+
+def replaced(place: str, names: Collection[str], read: Callable[[str], bytes]) -> list[str]:
+    """Those of the files in a folder or a repository that an earlier model left. One that is in the way is refused."""
+    manifest: dict[str, Any] = {}
+    if folder.MANIFEST in names:
+        with suppress(ValueError, LookupError, TypeError):
+            about = json.loads(read(folder.MANIFEST))
+            manifest = about if "tailwise" in about["versions"] else {}
+    is_ours = {
+        folder.MANIFEST: bool(manifest),
+        LICENCE: bool(manifest),
+        CARD: CARD in names and b"library_name: tailwise" in read(CARD),
+    }
+    if foreign := [name for name, ours in is_ours.items() if name in names and not ours]:
+        raise TailwiseError(f"{foreign[0]} in {place} is not tailwise's, so it is not replaced. Choose another place.")
+    own = {*is_ours, *(OF_RUN if manifest.get("memory") else ())}
+    return [name for name in names if name in own or re.match(TENSOR_FILE, name)]
 
 
 def write(trained: Trained, out: Path, name: str) -> None:
     """`name` is what the card tells its readers to load."""
-    if (out / CARD).exists() and b"library_name: tailwise" not in (out / CARD).read_bytes():
-        raise TailwiseError(
-            f"{out / CARD} is not a model card of tailwise's, so it is not replaced. Choose another folder."
-        )
+    names = [path.name for path in out.iterdir() if path.is_file()]
+    stale = replaced(str(out), names, lambda name: (out / name).read_bytes())
+    if foreign := sorted(set(OF_RUN).intersection(names) - set(stale)):
+        raise TailwiseError(f"{foreign[0]} in {out} belongs to no model, so it is not replaced. Choose another place.")
+    trained = _without_images(trained)
+    folder.write(replace(trained, records=Records()), out)
+    for left in {RECIPE, LICENCE}.intersection(stale):
+        (out / left).unlink()
+    files.write(out / CARD, card.of(trained, name, LICENCE).encode())
+    if (backbone := trained.network.architecture.backbone) not in OWN_BACKBONES:
+        files.write(out / LICENCE, trained.origin.notice(backbone).encode())
+
+
+def _without_images(trained: Trained) -> Trained:
     labels = np.array(trained.classes, dtype=object).repeat(trained.catalogue.counts)
     catalogue = replace(trained.catalogue.keeping(np.arange(0)), entries=blank_entries(labels))
     settings = {key: value for key, value in trained.run["settings"].items() if key not in Reading.model_fields}
-    run = {"settings": settings, "data": None, "parent": None}
+    network, backbone = copy.copy(trained.network), {"backbone": public_name(trained.network.architecture.backbone)}
+    network.architecture = network.architecture.model_copy(update=backbone)
+    run = {"settings": settings | backbone, "data": None, "parent": None}
     # With no folder to link its backbone from, the copy shares no file with the model.
-    folder.write(replace(trained, catalogue=catalogue, run=run, records=Records(), folder=None, is_shared=True), out)
-    files.write(out / CARD, card.of(trained, name).encode())
-
-
-def upload(trained: Trained, repository: str, *, public: bool, overwrite: bool) -> str:
-    """Return the repository's full name."""
-    api = HfApi()
-    try:
-        repository = api.create_repo(repository, private=not public, exist_ok=True).repo_id
-        about = api.model_info(repository)
-        if bool(about.private) == public:
-            state, advice = ("private", "Leave out") if public else ("public", "To publish the model there, pass")
-            raise TailwiseError(
-                f"The repository {repository} exists and is {state}. {advice} --public, or name another."
-            )
-        if not overwrite and {file.rfilename for file in about.siblings or ()} - {".gitattributes"}:
-            raise TailwiseError(f"The repository {repository} is not empty. Name another, or pass --overwrite.")
-        with tempfile.TemporaryDirectory() as scratch:
-            write(trained, Path(scratch), repository)
-            stale = [f"{kind}-*.safetensors" for kind in ("weights", "backbone", "adapters")]
-            api.upload_folder(
-                repo_id=repository, folder_path=scratch, delete_patterns=stale, commit_message="Share a model"
-            )
-    except TailwiseError:
-        raise
-    except Exception as error:  # each version of the client has its own kinds of network error
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
-        raise TailwiseError(
-            f"Cannot upload to {repository}: {reason}. Check the name and the network, and run `hf auth login`."
-        ) from error
-    return repository
+    return replace(trained, catalogue=catalogue, network=network, run=run, folder=None, is_shared=True)

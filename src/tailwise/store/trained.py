@@ -1,12 +1,13 @@
 """A model as a phase leaves it: an encoder, a catalogue and a head."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tailwise.data.catalogue import Catalogue
+from tailwise.networks.backbones.origin import Origin
 from tailwise.networks.classifier import Classifier
 from tailwise.networks.encoder import Encoder
 from tailwise.networks.predictor import Calibration, Decision, Novelty, Predictor
@@ -26,7 +27,7 @@ class Trained:
     run: dict[str, Any]  # the latest phase's "settings", and digests of its "data" and "parent" model
     records: Records
     folder: Path | None = None  # where it, or the model that it came from, is saved
-    licence: str | None = None  # the backbone's
+    origin: Origin = field(default_factory=Origin)  # the backbone's
     is_shared: bool = False  # whether this is a copy whose catalogue has only the counts
 
     @property

@@ -12,6 +12,7 @@ from tailwise.common import progress, ranks
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
 from tailwise.data.listing import Listing
+from tailwise.networks.backbones import hub
 from tailwise.settings import Augmenting, Runtime, Schedule, Settings, recipes
 from tailwise.store.destination import Destination
 from tailwise.training import adapting, encoding, heads, preparing, resolving, speeding, symmetries, trial
@@ -122,7 +123,7 @@ def _best(request: Request, frozen: Plan, training: Listing) -> tuple[Plan, str,
     if len(training) < trial.FEWEST:
         return frozen, f"A trial of adapting needs {trial.FEWEST} images.", {}
 
-    sample = trial.sample(training, frozen.settings.seed)
+    sample, untried = trial.sample(training, frozen.settings.seed), list[str]()
     side = None if "image_size" in request.wishes() else trial.longest_side(sample, frozen.settings)
 
     def ready(base: str, asked: Request = request, **chosen: Any) -> Plan:
@@ -140,9 +141,19 @@ def _best(request: Request, frozen: Plan, training: Listing) -> tuple[Plan, str,
     def snug(base: str, plan: Plan) -> Plan:
         return resized(base, plan, side and trial.snug_size(plan, side))
 
-    small, adapt = snug("frozen", frozen), snug("adapt", ready("adapt"))
-    other = request.with_second_backbone()
-    second = frozen if small is not frozen else other and ready("frozen", other)
+    def optional(base: str, asked: Request) -> Plan | None:
+        try:
+            plan = ready(base, asked)
+        except hub.Unreachable:
+            plan = None
+        if all(ranks.gathered(plan is not None)):
+            return plan
+        backbone = asked.plan(base).settings.backbone
+        untried.append(f"{base} with {backbone} was not tried, since that backbone cannot be downloaded.")
+        log.warning(f"The recipe {untried[-1]}")
+        return None
+
+    small, other = snug("frozen", frozen), request.with_second_backbone()
     log.info(f"Trying what suits these images, on {len(sample):,} of them.")
 
     def fast(plan: Plan) -> Plan:
@@ -151,9 +162,13 @@ def _best(request: Request, frozen: Plan, training: Listing) -> tuple[Plan, str,
     if (test := Trial.of(fast(small), sample)) is None:
         return frozen, "Too few images can be held out for a trial of adapting.", {}
     outcomes = [(small, test.frozen(fast(small)))]
-    if second and outcomes[0][1].score < _NOTHING_TO_GAIN:
+    adapt = None
+    if outcomes[0][1].score < _NOTHING_TO_GAIN and (
+        second := frozen if small is not frozen else other and optional("frozen", other)
+    ):
         outcomes.append((second, test.frozen(fast(second))))
-    if all(outcome.score < _NOTHING_TO_GAIN for _, outcome in outcomes):
+    if all(outcome.score < _NOTHING_TO_GAIN for _, outcome in outcomes) and (adapt := optional("adapt", request)):
+        adapt = snug("adapt", adapt)
         tried = resized("adapt", adapt, side and trial.brief_size(adapt))
         if "quarter_turns" not in request.wishes() and ranks.gathered(symmetries.lie_at_any_angle(tried, training))[0]:
             log.info("The images lie at any angle, so the adapters also learn from them turned.")
@@ -166,7 +181,8 @@ def _best(request: Request, frozen: Plan, training: Listing) -> tuple[Plan, str,
         if outcome.beats(leading):
             best, leading = plan, outcome
     scores = {_name(plan): outcome.score for plan, outcome in outcomes}
-    return adapt if best.adapters else best, _reason(scores, leading), scores
+    reason = " The recipe ".join([_reason(scores, leading), *untried])
+    return adapt if adapt and best.adapters else best, reason, scores
 
 
 def _reason(scores: Mapping[str, float], leading: Outcome) -> str:

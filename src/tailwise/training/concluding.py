@@ -80,7 +80,7 @@ def conclude(
         run=run,
         records=Records(),
         folder=parent.folder if parent else None,
-        licence=parent.licence if parent else plan.licence,
+        origin=parent.origin if parent else plan.origin,
     )
 
     # Record.

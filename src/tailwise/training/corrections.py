@@ -1,17 +1,19 @@
 """Reading a corrected review. Its rows name images of the model's catalogue, so the files need not exist any more."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tailwise.audit import copies
 from tailwise.common.errors import TailwiseError
 from tailwise.common.escaping import for_spreadsheet
 from tailwise.common.progress import log
-from tailwise.data import names
-from tailwise.data.catalogue import LEARNT
+from tailwise.data import names, typos
+from tailwise.data.catalogue import LEARNT, Catalogue
 from tailwise.data.examples import Embeddings
 from tailwise.data.readers import for_scoring, formats, opening, tables, words
 from tailwise.data.readers.table import Table
@@ -21,8 +23,11 @@ from tailwise.training.encoding import Arrival
 from tailwise.training.plan import Plan
 
 
-def read(data: Any, test: Any, parent: Trained, plan: Plan) -> Arrival | None:
-    """None unless `data` is a review, or a table of the catalogue's names whose files are gone."""
+def read(data: Any, test: Any, parent: Trained, plan: Plan, allowed: Sequence[str]) -> Arrival | None:
+    """None unless `data` is a review, or a table of the catalogue's names whose files are gone.
+
+    Only the `allowed` names may become new classes.
+    """
     settings, catalogue = plan.settings, parent.catalogue
     if (table := of_names(data)) is None:
         return None
@@ -61,18 +66,25 @@ def read(data: Any, test: Any, parent: Trained, plan: Plan) -> Arrival | None:
     training = replace(
         chosen.marked(slice(None), label=np.array([*given.values()], object), status=LEARNT), classes=tuple(classes)
     )
+    typos.check_names(dict.fromkeys(classes, typos.MANY), parent.classes, allowed)
     if added := classes[len(parent.classes) :]:
-        names.warn_of(classes, added)
+        typos.check_corrections(added, parent.classes, allowed)
         if unseen := set(added) - set(training.entries["label"][training.is_stored]):
             raise TailwiseError(
                 f"The model kept none of the images for the new class {min(unseen)!r}. Pass their files."
             )
-        log.warning(f"The corrections add classes: {', '.join(added)}.")
     if test is None:
         return Arrival(training, {})
     listing = for_scoring(test, settings.model_copy(update={"label_column": None}), classes)
     scored, loaded = encoding.to_score(listing, classes, settings, settings, plan.encoder, plan.hardware)
     return Arrival(training, {"test": scored}, [loaded])
+
+
+def only_brought(arriving: Catalogue, known: Catalogue) -> list[str]:
+    """The new classes all of whose images are `known` already, under other labels."""
+    is_fresh = ~copies.among(arriving.entries, known.entries, roughly=False)
+    taken = {*known.classes, *arriving.entries["label"][is_fresh]}
+    return [name for name in arriving.classes if name not in taken]
 
 
 def of_names(data: Any) -> Table | None:

@@ -11,10 +11,12 @@ from tailwise.common import ranks
 from tailwise.common.errors import some
 from tailwise.common.progress import log
 from tailwise.common.transfer import send
+from tailwise.data import unreadable
 from tailwise.data.catalogue import Catalogue
 from tailwise.data.decode import Loaded, decode, decode_into, readable
 from tailwise.data.embedding import Embed, embed_listing
-from tailwise.data.listing import Listing
+from tailwise.data.listing import Files, Listing
+from tailwise.data.pictures import opens
 from tailwise.engine.hardware import Hardware
 from tailwise.engine.inference import in_batches
 from tailwise.evaluation.answers import Scored
@@ -62,13 +64,26 @@ def embedder(encoder: Encoder, hardware: Hardware) -> Embed:
 def check(listings: Mapping[str, Listing], plan: Plan) -> None:
     """If unreadable images are to be refused, do it now, and not after the slow extraction."""
     small = plan.settings.model_copy(update={"image_size": 32})
-    for listing in listings.values() if plan.settings.strict and plan.encoder else ():
-        readable(listing, decode_into(len, listing, small)[1], strict=True)
+    for listing in listings.values() if plan.encoder else ():
+        if plan.settings.strict:
+            readable(listing, decode_into(len, listing, small)[1], strict=True)
+        elif isinstance(listing.source, Files) and not plan.settings.skip_unreadable:
+            is_sound = np.array([opens(item.content) for item in listing.source.fetch(listing.rows)], dtype=bool)
+            unreadable.check(listing, listing.select(is_sound).counts)
+
+
+def _load_enough(
+    listing: Listing, options: Reading, framing: Framing, encoder: Encoder | None, hardware: Hardware
+) -> Loaded:
+    loaded = load(listing, framing, encoder, hardware, strict=options.strict)
+    if not options.skip_unreadable:
+        unreadable.check(listing, loaded.catalogue.counts)
+    return loaded
 
 
 def encode(listings: Mapping[str, Listing], plan: Plan, known: Sequence[str] = ()) -> Arrival:
     settings = plan.settings
-    loaded = [load(listings["train"], settings, plan.encoder, plan.hardware, strict=settings.strict)]
+    loaded = [_load_enough(listings["train"], settings, settings, plan.encoder, plan.hardware)]
     training = loaded[0].catalogue.without_empty_classes()
     if lost := sorted(set(listings["train"].classes) - set(training.classes)):
         log.warning(f"Leaving out classes that have no readable image: {some(lost)}.")
@@ -92,7 +107,7 @@ def to_score(
     listing = reading.respelt(listing, classes, options)
     if others := reading.unknown_labels(listing, classes):
         log.warning(f"Not scoring {sum(others.values()):,} images of unknown classes: {some(list(others))}.")
-    loaded = load(listing.with_classes(classes), framing, encoder, hardware, strict=options.strict)
+    loaded = _load_enough(listing.with_classes(classes), options, framing, encoder, hardware)
     return Scored(loaded.catalogue, others), loaded
 
 

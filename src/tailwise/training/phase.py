@@ -4,6 +4,7 @@ The steps, each in a file of its own: resolve, read, encode, catalogue, fit, val
 `auto` and `adapt` choose and adapt before they encode.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from tailwise import memory, report
 from tailwise.common import ranks
 from tailwise.common.progress import log
+from tailwise.data import typos
 from tailwise.store import folder
 from tailwise.store.destination import Destination
 from tailwise.store.trained import Trained
@@ -52,18 +54,29 @@ def train(asked: Plan | Request, data: Any, test: Any, destination: Destination)
 
 
 def extend(
-    plan: Plan, data: Any, test: Any, parent: Trained, destination: Destination, *, needs_groups: bool
+    plan: Plan,
+    data: Any,
+    test: Any,
+    parent: Trained,
+    destination: Destination,
+    allowed: Sequence[str],
+    *,
+    needs_groups: bool,
 ) -> Trained:
+    """`allowed` are new names that the user vouches for."""
     plan = plan.resuming(destination.begun())
-    arrival = corrections.read(data, test, plan.adopt(parent), plan)
+    arrival = corrections.read(data, test, plan.adopt(parent), plan, allowed)
     if arrival is not None:  # corrections are all about images that the model knows
         plan = replace(plan, settings=plan.settings.model_copy(update={"keep_copies": False}))
     else:
         with ranks.in_turn():
             listings = reading.read(data, test, plan.settings, parent.classes, needs_groups=needs_groups)
+            arriving = dict(zip(listings["train"].classes, listings["train"].counts.tolist(), strict=True))
+            typos.check_names(arriving, parent.classes, allowed)
             plan = plan.with_range(listings["train"])
             encoding.check(listings, plan)
         arrival = encoding.encode(listings, plan, parent.classes)
+        typos.check_corrections(corrections.only_brought(arrival.training, parent.catalogue), parent.classes, allowed)
     return reported(learn(plan, arrival, plan.adopt(parent), destination), destination)
 
 

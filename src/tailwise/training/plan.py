@@ -1,7 +1,7 @@
 """What a phase is to do: checked settings, a method, hardware and a backbone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from tailwise.data.listing import Listing
 from tailwise.engine.hardware import Hardware
 from tailwise.methods.base import Method
 from tailwise.networks.backbones import hub
+from tailwise.networks.backbones.origin import Origin
 from tailwise.networks.backbones.pretrained import Pretrained
 from tailwise.networks.encoder import Encoder
 from tailwise.settings import (
@@ -44,7 +45,7 @@ class Plan:
     encoder: Encoder | None = None  # a frozen backbone
     backbone: Pretrained | None = None  # one that learns, before its first phase
     given: frozenset[str] = frozenset()  # the settings that the user named
-    licence: str | None = None  # the backbone's
+    origin: Origin = field(default_factory=Origin)  # the backbone's
     adapters: "Plan | None" = None  # how those learn, if they are to. The rest of this plan is then the head's
     choice: dict[str, Any] | None = None  # what the recipe `auto` has chosen so far, and why
     head_is_open: bool = False  # whether it has still to choose the head
@@ -106,11 +107,11 @@ class Plan:
                     f"Adapters go beside a transformer's MLPs, and {settings.backbone} has none. Leave out --backbone, "
                     "or use --recipe frozen."
                 )
-            return replace(self, settings=settings, encoder=encoder, licence=source.licence)
+            return replace(self, settings=settings, encoder=encoder, origin=source.origin)
         backbone = Pretrained(source, settings.image_size, settings.seed)
         if self.method.needs == "resnet" and not backbone.has_maps:
             raise TailwiseError(f"The method {self.method.name} needs the feature maps of resnet32 or a timm ResNet.")
-        return replace(self, settings=settings, backbone=backbone, licence=source.licence)
+        return replace(self, settings=settings, backbone=backbone, origin=source.origin)
 
     def as_dict(self) -> dict[str, Any]:
         own = self.settings.model_dump(mode="json") | self.method.model_dump(mode="json")

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from PIL import Image
 from tailwise.audit.review import Doubt
 from tailwise.data.catalogue import Catalogue
 from tailwise.data.decode import Loaded, blocks
+from tailwise.data.listing import Item
 from tailwise.evaluation import scores
 from tailwise.evaluation.answers import Answers
 from tailwise.metrics.analyses import weight_norms
@@ -118,17 +119,19 @@ def doubts(
 
 
 def _thumbnails(contents: Iterable[bytes], originals: Sequence[Loaded], framing: Framing) -> dict[bytes, str]:
-    """JPEG in base64, by content hash. Only the images that came with this phase can be fetched."""
-    small = framing.part(Framing).model_copy(update={"image_size": min(_THUMBNAIL, framing.image_size)})
-    wanted, pictures = np.array(list(contents), dtype="S64"), {}
+    """By content hash. Only the images that came with this phase can be fetched."""
+    wanted, pictures = np.array(list(contents), dtype="S64"), dict[bytes, str]()
     for catalogue, listing in originals:
         entries = catalogue.entries[np.isin(catalogue.entries["content"], wanted)]
-        decoded = (
-            pixels
-            for block in blocks(listing.source.fetch(listing.rows[entries["slot"]]), small)
-            for pixels in block.pixels
-        )
-        for content, pixels in zip(entries["content"], decoded, strict=True):
-            Image.fromarray(pixels).save(file := io.BytesIO(), "jpeg", quality=85)
-            pictures[content] = base64.b64encode(file.getvalue()).decode()
+        made = thumbnails(listing.source.fetch(listing.rows[entries["slot"]]), framing)
+        pictures.update(zip(entries["content"], made, strict=True))
     return pictures
+
+
+def thumbnails(items: Iterable[Item], framing: Framing) -> Iterator[str]:
+    """JPEG in base64."""
+    small = framing.part(Framing).model_copy(update={"image_size": min(_THUMBNAIL, framing.image_size)})
+    for block in blocks(items, small):
+        for pixels in block.pixels:
+            Image.fromarray(pixels).save(file := io.BytesIO(), "jpeg", quality=85)
+            yield base64.b64encode(file.getvalue()).decode()

@@ -101,8 +101,8 @@ def _read(data: Any, reading: Reading) -> Found:
     if path.is_dir():
         return _read_folder(path, reading)
     if not path.exists():
-        if str(data).lower() in downloads.NAMES:
-            return Found(downloads.read(str(data).lower()), "torchvision's data set")
+        if isinstance(data, str) and data.lower() in downloads.NAMES:
+            return Found(downloads.read(data.lower()), "torchvision's data set")
         raise TailwiseError(f"There is no file or folder {path}.")
     if walk.is_image(path):
         raise TailwiseError(f"{path} is one image. Pass a folder of class folders, or a table with labels.")

@@ -9,7 +9,7 @@ import numpy as np
 
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
-from tailwise.data.listing import Files, Indexed, Listing
+from tailwise.data.listing import Files, Indexed, Listing, item_of
 from tailwise.data.readers.found import Found
 
 _FORMS = "a path, a DataFrame, a tuple (images, labels), or a dataset of (image, label) pairs with a length"
@@ -46,6 +46,8 @@ def _read_pair(images: Any, labels: Any) -> Listing:
     images = images if hasattr(images, "__getitem__") else list(images)
     if isinstance(images, Sequence | np.ndarray) and all(isinstance(image, str | os.PathLike) for image in images):
         return Listing.of(Files([Path(image).expanduser() for image in images]), labels)
+    if isinstance(images, list | tuple):  # a stream can be read only once
+        images = [item_of(image).content if hasattr(image, "read") else image for image in images]
     return Listing.of(Indexed(images.__getitem__), labels)
 
 

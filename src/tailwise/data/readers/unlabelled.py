@@ -1,7 +1,7 @@
 """The images to predict: files, folders, tables of them, and images in memory."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
 from tailwise.data.depth import Unreadable
-from tailwise.data.listing import Item
+from tailwise.data.listing import Item, is_one_file, item_of
 from tailwise.data.readers import columns, formats, is_parquet, opening, tables
 from tailwise.data.readers.finder import Finder
 from tailwise.data.readers.table import Table
@@ -23,19 +23,16 @@ def items(images: Any, reading: Reading) -> Iterator[Item]:
     if formats.is_frame(images):
         yield from _rows(formats.of_frame(images), reading, tables.finder_for(Path(), reading))
         return
-    is_alone = _is_one(images) or (isinstance(images, list) and len(images) == 1)
-    for image in [images] if _is_one(images) else images:
-        if isinstance(image, Item):
-            yield image
-            continue
-        if not isinstance(image, str | os.PathLike):
-            image = image[0] if isinstance(image, tuple) else image  # a dataset's (image, label)
-        if isinstance(image, str | os.PathLike):
-            yield from _of_path(Path(image).expanduser(), reading, is_alone=is_alone)
-        elif image is None or isinstance(image, float):  # a gap in a column of paths
-            yield Item("", Unreadable("no image is named"))
-        else:
-            yield Item("", image)
+    if isinstance(images, Mapping):
+        raise TailwiseError("Images cannot be a dictionary. Pass its values as a list, or a DataFrame of paths.")
+    is_alone = is_one(images) or (isinstance(images, list) and len(images) == 1)
+    for image in [images] if is_one(images) else images:
+        if not isinstance(image, Item):
+            image = item_of(image[0] if isinstance(image, tuple) else image)  # a dataset's (image, label)
+            if isinstance(image.content, Path):
+                yield from _of_path(image.content, reading, is_alone=is_alone)
+                continue
+        yield image
 
 
 def _of_path(path: Path, reading: Reading, *, is_alone: bool) -> Iterable[Item]:
@@ -85,13 +82,11 @@ def _rows(table: Table, reading: Reading, finder: Finder) -> list[Item]:
     ]
 
 
-def _is_one(images: Any) -> bool:
+def is_one(images: Any) -> bool:
     """Three axes are one image if the first or last can be channels, and else a batch of grey images."""
     is_tensor = hasattr(images, "requires_grad")
     if isinstance(images, np.ndarray) or is_tensor:
         if images.ndim == 3:
             return images.shape[2] in (1, 3, 4) or (images.shape[0] == 3 and is_tensor)
         return images.ndim == 2 or images.ndim == 0
-    return isinstance(images, str | bytes | os.PathLike) or not (
-        isinstance(images, Iterable) or hasattr(images, "__getitem__")
-    )
+    return is_one_file(images) or not (isinstance(images, Iterable) or hasattr(images, "__getitem__"))

@@ -3,8 +3,8 @@
 import fnmatch
 import hashlib
 import json
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,13 +15,19 @@ import safetensors.torch
 from tailwise.common.errors import TailwiseError, unknown
 from tailwise.common.progress import console
 from tailwise.networks.backbones import families, preprocessing
+from tailwise.networks.backbones.origin import PINNED, TERMS, Origin
 from tailwise.settings import OWN_BACKBONES
 
+_PRIVATE = {"_name_or_path", "id2label", "label2id", "finetuning_task", "label_names", "label_descriptions", "file"}
 _CONVERSION = (
     'python -c "import glob, torch, safetensors.torch as s; s.save_file({k: v.contiguous().clone() for f in '
     "glob.glob('pytorch_model*.bin') for k, v in torch.load(f, 'cpu', weights_only=True).items()}, "
     "'model.safetensors')\""
 )
+
+
+class Unreachable(TailwiseError):
+    """A backbone is not cached, and the hub does not answer."""
 
 
 @dataclass(frozen=True)
@@ -31,11 +37,18 @@ class Source:
     config: dict[str, Any]  # config.json
     weights: bytes | None = field(repr=False)  # model.safetensors; None for random weights
     is_new: bool = False  # whether it is still to be checked; a saved model's opens as it was trained
-    licence: str | None = field(default=None, compare=False)
+    origin: Origin = field(default_factory=Origin, compare=False)
 
     @cached_property
     def checksum(self) -> str:
         return hashlib.sha256(self.weights or b"").hexdigest()
+
+    @property
+    def public_config(self) -> dict[str, Any]:
+        """Without what it tells of the machine and the task that it was tuned for, which no embedding depends on."""
+        return json.loads(
+            json.dumps(self.config), object_hook=lambda part: {key: part[key] for key in part if key not in _PRIVATE}
+        )
 
     @property
     def is_timm(self) -> bool:
@@ -43,21 +56,22 @@ class Source:
 
 
 def fetch(name: str, *, pretrained: bool = True) -> tuple[Source, dict[str, Any]]:
-    """A folder, a hub repository or a timm name, and the settings of its own preprocessing."""
-    folder, elsewhere = Path(name).expanduser(), list[str]()
+    """A folder, a hub repository or a timm name, perhaps with "@revision"; and its own preprocessing."""
+    folder, elsewhere, commit = Path(name).expanduser(), list[str](), None
     if not folder.is_dir():
-        if folder.is_absolute() or name.startswith(".") or name.count("/") > 1:
+        name, _, revision = name.partition("@")
+        if folder.is_absolute() or name.startswith(".") or name.endswith("/") or name.count("/") > 1:
             raise TailwiseError(f"There is no folder {folder} to take the backbone from.")
         if "/" not in name:
             config, name = _timm_entry(name.lower(), pretrained)
             if not pretrained:
                 return Source(config, None), preprocessing.of_timm(config["pretrained_cfg"])
-        folder, elsewhere = _download(name)
+        folder, elsewhere = _download(name, revision or PINNED.get(name.lower()))
+        commit = folder.name
     try:
         config = json.loads((folder / "config.json").read_bytes())
-        source = Source(
-            config, _weights(folder, name, elsewhere) if pretrained else None, licence=_licence(folder, config)
-        )
+        weights = _weights(folder, name, elsewhere) if pretrained else None
+        source = Source(config, weights, origin=Origin.of(folder, config, commit))
         if source.is_timm:
             return replace(source, is_new=True), preprocessing.of_timm(config["pretrained_cfg"])
         source = replace(source, config=families.for_embedding(config, name))
@@ -66,17 +80,6 @@ def fetch(name: str, *, pretrained: bool = True) -> tuple[Source, dict[str, Any]
         raise TailwiseError(f"The backbone {name} has no {Path(error.filename).name}.") from error
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise TailwiseError(f"Cannot read the backbone {name}: {error!r}.") from error
-
-
-def _licence(folder: Path, config: dict[str, Any]) -> str | None:
-    """As its model card names it, or timm."""
-    from huggingface_hub.repocard import metadata_load
-
-    about: dict[str, Any] = config.get("pretrained_cfg", {})
-    with suppress(Exception):  # a missing or odd card must not stop the training
-        about = about | (metadata_load(folder / "README.md") or {})
-    licence = about.get("license_name") or about.get("license")
-    return str(licence) if licence else None
 
 
 def _timm_entry(name: str, pretrained: bool) -> tuple[dict[str, Any], str]:
@@ -91,18 +94,21 @@ def _timm_entry(name: str, pretrained: bool) -> tuple[dict[str, Any], str]:
     return {"architecture": name.partition(".")[0], "pretrained_cfg": about}, about.get("hf_hub_id", "")
 
 
-def _download(repository: str) -> tuple[Path, list[str]]:
+def _download(repository: str, revision: str | None) -> tuple[Path, list[str]]:
     """The folder and, if it lacks something, the names of all the repository's files."""
     from huggingface_hub import errors, list_repo_files, snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    if not console.is_terminal:
-        disable_progress_bars()
     try:
-        folder = Path(snapshot_download(repository, allow_patterns=["*config.json", "model*.safetensors"]))
-        with suppress(Exception):  # it has the licence; but a cache that lacks it must still serve without a network
-            snapshot_download(repository, revision=folder.name, allow_patterns=["README.md"])
-        return folder, [] if _is_whole(folder) else list_repo_files(repository)
+        with _bars_in_a_terminal_only():
+            wanted = ["*config.json", "model*.safetensors"]
+            folder = Path(snapshot_download(repository, revision=revision, allow_patterns=wanted))
+            with suppress(Exception):  # a cache that lacks these must still serve without a network
+                snapshot_download(repository, revision=folder.name, allow_patterns=["README.md", *TERMS])
+        return folder, [] if _is_whole(folder) else list_repo_files(repository, revision=revision)
+    except errors.RevisionNotFoundError as error:
+        raise TailwiseError(
+            f"{repository} has no revision {revision}. For its latest, name {repository}@main."
+        ) from error
     except errors.GatedRepoError as error:
         raise TailwiseError(
             f"{repository} is gated. Accept its terms at https://huggingface.co/{repository}, and run `hf auth login`."
@@ -112,11 +118,22 @@ def _download(repository: str) -> tuple[Path, list[str]]:
             f"There is no folder {repository}, and no such model on the hub. If it is private, run `hf auth login`."
         ) from error
     except Exception as error:  # each version of the client has its own kinds of network error
-        raise TailwiseError(
+        raise Unreachable(
             f"Cannot download {repository} ({type(error).__name__}). Without a network, run `hf download {repository} "
             "--local-dir FOLDER` elsewhere and pass --backbone FOLDER, or name a backbone that you have used before, "
             "or train from scratch with --recipe cifar-lt."
         ) from error
+
+
+@contextmanager
+def _bars_in_a_terminal_only() -> Iterator[None]:
+    from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
+
+    with ExitStack() as stack:
+        if not (console.is_terminal or are_progress_bars_disabled()):
+            disable_progress_bars()
+            stack.callback(enable_progress_bars)
+        yield
 
 
 def _is_whole(folder: Path) -> bool:

@@ -1,7 +1,6 @@
 """Backbones from timm and transformers, built from a `Source` with no network."""
 
 import copy
-import logging
 import re
 import tempfile
 from pathlib import Path
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from tailwise.common.errors import TailwiseError, some
+from tailwise.common.progress import only_errors_from
 from tailwise.networks.backbones.families import POOLING, pooled
 from tailwise.networks.backbones.hub import Source
 from tailwise.networks.backbones.quiet import quiet
@@ -82,8 +82,8 @@ def _timm(config: dict[str, Any], state: dict[str, Tensor] | None, image_size: i
     if config["pretrained_cfg"].get("fixed_input_size"):
         arguments["img_size"] = image_size
     overlay = {"state_dict": state and dict(state), "custom_load": False}
-    logging.getLogger("timm.models._builder").setLevel(logging.ERROR)  # it calls weights that do not fit "expected"
-    return timm.create_model(config["architecture"], state is not None, pretrained_cfg_overlay=overlay, **arguments)
+    with only_errors_from("timm.models._builder"):  # it calls weights that do not fit "expected"
+        return timm.create_model(config["architecture"], state is not None, pretrained_cfg_overlay=overlay, **arguments)
 
 
 def _check_timm_weights(model: Any, state: dict[str, Tensor]) -> None:

@@ -1,7 +1,6 @@
 """From a module that takes 8-bit pixels to an ONNX graph."""
 
 import contextlib
-import logging
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,7 @@ import torch
 from torch import nn
 
 from tailwise.common.errors import TailwiseError
+from tailwise.common.progress import only_errors_from
 from tailwise.networks import adapters
 from tailwise.networks.body import Body
 
@@ -20,9 +20,8 @@ MAX_BYTES = 2_100_000_000  # of weights: protobuf's limit of 2 GiB, less room fo
 def traced(module: nn.Module, side: int, outputs: Sequence[str]) -> onnx.ModelProto:
     """Its input is `pixels`, for any number of images."""
     example = torch.zeros(2, side, side, 3, dtype=torch.uint8)
-    for library in ("torch.onnx", "onnxscript"):
-        logging.getLogger(library).setLevel(logging.ERROR)
     with (
+        only_errors_from("torch.onnx", "onnxscript"),
         _without_idle_tokens(module.cpu().eval(), side),
         warnings.catch_warnings(action="ignore"),
         contextlib.redirect_stdout(sys.stderr),

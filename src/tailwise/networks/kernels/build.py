@@ -11,7 +11,6 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import filelock
 import torch
 from torch import Tensor
 
@@ -33,7 +32,7 @@ def compiled(name: str, *flags: str) -> ctypes.CDLL:
     path = files.cache_folder() / "kernels" / f"{name}-{key}.so"
     try:
         if not path.exists():
-            with filelock.FileLock(path.with_suffix(".lock")):
+            with files.locked(path.with_suffix(".lock"), timeout=-1):
                 if not path.exists():
                     files.write(path, _compile(source, flags))
         return ctypes.CDLL(str(path))
