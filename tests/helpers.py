@@ -52,6 +52,16 @@ def colours(counts, seed=0, size=8):
     return np.concatenate(images), labels
 
 
+def shades(count, seed):
+    """Two classes that overlap."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(count) % 2
+    images = rng.normal(110 + 25 * labels[:, None], 20, (count, 1))[..., None, None] * [1, 0, 0] + rng.integers(
+        40, 60, (count, 8, 8, 3)
+    )
+    return images.clip(0, 255).astype(np.uint8), np.array(["sound", "crack"])[labels].tolist()
+
+
 def later_phase(method, **settings):
     """A method and a third phase for it: the classes 0, 1 | 2, 3 are remembered, and 4, 5, 6 are new."""
     resolved = resolving.for_training(

@@ -76,7 +76,10 @@ def test_any_history_ends_where_training_once_on_what_is_left_does(data, frozen,
             edit = {"forget_group": int(chosen.camera.iloc[0])}
             after = state[state.camera != edit["forget_group"]]
         if after.label.nunique() > 1:
-            state, model = after, model.edit(**edit) if edit else model.extend(chosen, **ON_CPU)
+            state, model = (
+                after,
+                model.edit(**edit) if edit else model.extend(chosen, new_class=set(chosen.label), **ON_CPU),
+            )
     once = tailwise.train(state.sample(frac=1, random_state=0), **options)
     assert rows(model) == rows(once)
     assert answers(model) == [(label, pytest.approx(top, abs=1e-5)) for label, top in answers(once)]
@@ -106,7 +109,11 @@ def test_a_known_image_under_a_new_label_is_a_correction(recipe, folder):
     first = tailwise.train(folder, **recipe)
     moved = next(folder.glob("red/*"))
     assert first.extend(([moved], ["blue"]), **ON_CPU).counts == OLD | {"red": 11, "blue": 7}
-    assert first.extend((sorted(folder.glob("green/*")), ["lime"] * 9), **ON_CPU).classes == ["blue", "red", "lime"]
+    assert first.extend((sorted(folder.glob("green/*")), ["lime"] * 9), new_class="lime", **ON_CPU).classes == [
+        "blue",
+        "red",
+        "lime",
+    ]
 
 
 def test_an_image_under_two_labels_waits_for_a_correction(recipe, folder, tmp_path, cli):
@@ -129,7 +136,10 @@ def test_test_images_that_were_learnt_are_counted_and_not_scored(recipe, folder,
     for scores in (model.metrics["test"], model.evaluate(test)):
         assert (scores["already_learnt"], scores["classes"]["red"]["support"]) == (1, 2)
     assert model.evaluate(test, keep_copies=True)["classes"]["red"]["support"] == 3
-    assert model.evaluate(folder)["scored_learnt_images"]
+    with pytest.raises(tailwise.TailwiseError, match="learnt all"):
+        model.evaluate(folder)
+    assert model.evaluate(folder, keep_copies=True)["scored_learnt_images"]
+    assert "test" not in tailwise.train(folder, test=folder, **recipe).metrics
 
 
 @pytest.mark.parametrize("method", ["ce", "ride", "podnet", "icarl", "bic"])
@@ -162,13 +172,16 @@ def test_forgetting_leaves_nothing_in_the_folder_or_the_cache(recipe, folder, tm
     row = trained.catalogue.select(trained.catalogue.entries["group"] == "secret-patient")
     traces = [b"secret-", row.examples().values().tobytes(), *row.entries[["content", "pixels"]][0]]
     traces += [doubt["thumbnail"].encode() for doubt in trained.records.doubts if "secret" in doubt["path"]]
-    assert len(traces) == 4 + isinstance(row.store, Embeddings)
+    traces += [pixels.tobytes() for key, pixels in trained.samples.items() if key in traces]
+    assert len(traces) == 4 + 2 * isinstance(row.store, Embeddings)
     assert all(trace in b"".join(contents(tmp_path / "m").values()) for trace in traces)
     for out, flags in {"a": ["--forget", secret], "b": ["--forget-group", "secret-patient"]}.items():
         assert cli("edit", tmp_path / "m", "--out", tmp_path / out, *flags).status == 0
         assert not any(trace in content for trace in traces for content in contents(tmp_path / out).values())
         assert tailwise.load(tmp_path / out).counts == OLD
     if isinstance(row.store, Embeddings):
+        assert traces[1] not in b"".join(contents(tmp_path / "cache").values())
+        assert "learnt all" in cli("evaluate", tmp_path / "m", folder).err
         assert traces[1] in b"".join(contents(tmp_path / "cache").values())
         assert json.loads(cli("cache", "--clear", secret, "--json").out)["cleared"] == 1
         assert traces[1] not in b"".join(contents(tmp_path / "cache").values())

@@ -110,7 +110,7 @@ def test_predict_goes_on_past_a_bad_file_and_writes_no_formula(cli, tmp_path):
 
 
 def test_labels_that_the_model_lacks_are_reported_and_not_scored(saved):
-    scores = tailwise.load(saved).evaluate(colours({"red": 3, "pink": 2}))
+    scores = tailwise.load(saved).evaluate(colours({"red": 3, "pink": 2}, seed=2))
     assert (scores["accuracy"], scores["unknown_labels"]) == (1, {"pink": 2})
 
 

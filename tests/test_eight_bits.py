@@ -12,6 +12,7 @@ import tailwise
 from tailwise import TailwiseError
 from tailwise.networks.graphs import quantising, tracing
 from tailwise.serving.runner import Runner
+from tailwise.store import rounding
 from tailwise.training import speeding
 from tests.helpers import ON_CPU, QUICK, colours
 
@@ -79,8 +80,9 @@ def test_much_work_is_done_in_8_bits_and_all_answers_in_float32(wide, monkeypatc
     close = (edge + rng.integers(-2, 3, (150, 8, 8, 3))).astype(np.uint8)
     labels = [answer.label for answer in model.predict(close, always_answer=True)]
     assert len(set(labels)) == 2
+    wide = wide | {"always_answer": True}
     assert tailwise.train(DATA, test=(close, labels), **wide).metrics["test"]["accuracy"] > 0.99
-    monkeypatch.setattr(speeding, "with_close_calls_settled", lambda plan, lesson, network: lesson)
+    monkeypatch.setattr(speeding, "with_close_calls_settled", lambda plan, lesson, *rule: lesson)
     assert tailwise.train(DATA, test=(close, labels), **wide).metrics["test"]["accuracy"] < 0.99
 
 
@@ -111,14 +113,54 @@ def test_convolutions_that_8_bits_harm_keep_more(monkeypatch, tmp_path):
 
 
 def test_an_export_that_disagrees_is_not_written(frozen, monkeypatch, tmp_path):
-    model, traced = tailwise.train(DATA, **frozen), tracing.traced
+    model, traced = tailwise.train(DATA, **frozen), tracing.followed
 
-    def faulty(module, *arguments):
-        (module := copy.deepcopy(module)).decision.shift[0] += 1
-        return traced(module, *arguments)
+    def faulty(graph, module, *arguments):
+        (module := copy.deepcopy(module)).decision.offsets[0] += 1
+        return traced(graph, module, *arguments)
 
-    monkeypatch.setattr(tracing, "traced", faulty)
+    monkeypatch.setattr(tracing, "followed", faulty)
     (out := tmp_path / "model.onnx").write_bytes(b"earlier")
     with pytest.raises(TailwiseError, match="disagrees with the model"):
         model.export(out, overwrite=True)
     assert out.read_bytes() == b"earlier"
+
+
+def test_each_class_is_checked_also_after_an_edit_and_a_copy_needs_images_for_it(wide, monkeypatch, tmp_path, caplog):
+    """Rounding that is made to carry one class's images to another's, and no blur's."""
+    caplog.set_level("INFO", "tailwise")
+    tailwise.train(DATA, **wide).edit(tmp_path / "m", rename={"red": "rust"})
+    model, quantised, run = tailwise.load(tmp_path / "m"), quantising.quantised, Runner.__call__
+    harmful, green = [], model.embed(TEST[0][9:10])
+
+    def noted(graph, in_float=(), wider=()):
+        content = quantised(graph, in_float, wider)
+        harmful.extend([content] * (not in_float))
+        return content
+
+    def rough(self, pixels):
+        first, *rest = run(self, pixels)
+        if self._graph in harmful:
+            first[np.abs(pixels.mean((1, 2)) - (40, 40, 200)).max(1) < 15] = green
+        return [first, *rest]
+
+    monkeypatch.setattr(quantising, "quantised", noted)
+    monkeypatch.setattr(Runner, "__call__", rough)
+    shared = tailwise.load(model.share(tmp_path / "shared"))
+    for one, options, outcome in [
+        (model, {}, "With 8-bit weights, "),
+        (shared, {"check_on": TEST[0]}, "With 8-bit weights, "),
+        (shared, {}, "has 16-bit weights"),
+    ]:
+        caplog.clear()
+        one.export(tmp_path / "m.onnx", precision="int8", overwrite=True, **options)
+        assert outcome in caplog.text
+
+
+def test_the_recall_that_rounding_costs_is_found_for_each_class(wide):
+    trained = tailwise.train(DATA, **wide)._trained
+    memory, rest, decision = trained.catalogue.memory, trained.halves()[1], trained.decision(always_answer=True)
+    blue, green = (memory.values()[memory.labels == label].mean(0) for label in (0, 1))
+    errors = torch.from_numpy(np.stack([green - blue, 0 * blue]))
+    lost = rounding.lost_recall(memory.values(), memory.labels, errors, rest, decision, decision)
+    assert lost[:2] == pytest.approx([0.5, 0], abs=0.15)

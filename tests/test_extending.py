@@ -89,7 +89,7 @@ def test_what_cannot_work_is_refused(change, message, model):
 
 
 def test_a_stream_from_half_scores_every_task_after_every_phase():
-    result = tailwise.stream(ALL, test=ALL, tasks=2, base=2, method="joint", **QUICK)
+    result = tailwise.stream(ALL, test=ALL, keep_copies=True, tasks=2, base=2, method="joint", **QUICK)
     assert [len(phase["classes"]) for phase in result["phases"]] == [2, 2, 1]
     assert [len(phase["task_accuracy"]) for phase in result["phases"]] == [1, 2, 3]
     assert len(result["class_forgetting"]) == 4

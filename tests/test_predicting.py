@@ -39,14 +39,6 @@ def test_priors_follow_bayes_rule(method, own, frozen):
     np.testing.assert_array_equal(probabilities(model, GREY), by_prior[own])
 
 
-@pytest.mark.parametrize("prior", ["uniform", "training"])
-def test_evaluate_scores_what_predict_answers(prior, frozen, rng):
-    images, labels = rng.integers(0, 256, (200, 8, 8, 3), dtype=np.uint8), ["a"] * 160 + ["b"] * 40
-    model = tailwise.train((images, labels), **frozen)
-    right = [p.label == label for p, label in zip(model.predict(images, prior=prior), labels, strict=True)]
-    assert model.evaluate((images, labels), prior=prior)["accuracy"] == np.mean(right)
-
-
 def test_a_doubtful_image_is_unknown(saved):
     model = tailwise.load(saved)
     (plain,) = model.predict(GREY)

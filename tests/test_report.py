@@ -65,7 +65,7 @@ def test_names_stay_text_in_the_level_map(tmp_path):
 
 def test_a_streams_page(frozen, tmp_path):
     data = colours({"red": 9, "green": 7, "blue": 5, "pink": 3})
-    scores = tailwise.stream(data, tmp_path / "out", tasks=2, test=data, method="naive", **frozen)
+    scores = tailwise.stream(data, tmp_path / "out", tasks=2, test=data, keep_copies=True, method="naive", **frozen)
     texts = Page(tmp_path / "out").texts
     assert texts[texts.index("average accuracy") - 1] == f"{scores['average_accuracy']:.1%}"
 

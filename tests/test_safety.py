@@ -113,7 +113,7 @@ def test_a_folder_that_refuses_writes_is_tried_once(tmp_path):
 def test_control_characters_break_no_row_and_reach_no_terminal(cli, tmp_path):
     names = ["a\rb", "\x1b[2Jc"]
     tailwise.train((DATA[0], names * 5), tmp_path / "m", **QUICK)
-    images = write_folders(tmp_path / "images", DATA[0][:2], names)
+    images = write_folders(tmp_path / "images", colours({"red": 4}, seed=1)[0], names * 2)
     (images / names[1] / "broken.png").touch()
     cli("predict", tmp_path / "m", images, "--out", tmp_path / "a.csv", "--top-k=2")
     rows = list(csv.DictReader(io.StringIO((tmp_path / "a.csv").read_bytes().decode(), newline="")))

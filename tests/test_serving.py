@@ -90,7 +90,8 @@ def test_what_an_export_cannot_do_is_refused(shipped, cli, tmp_path):
         (["predict", export, images, "--device", "cuda"], "runs on the CPU"),
         (["predict", tmp_path / "other.onnx", images], "not an ONNX file"),
         (["predict", tmp_path / "none.onnx", images], "no file"),
-        (["evaluate", export, images], "can only predict"),
+        (["evaluate", export, images, "--prior", "training"], "prior is fixed"),
+        (["review", export], "can only predict"),
         (["export", shipped / "model", "--out", tmp_path / "new.onnx", "--precision", "int4"], "int8"),
     ]:
         result = cli(*arguments)

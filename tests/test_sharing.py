@@ -1,11 +1,14 @@
 """What leaves the house: an export, or a shared copy in a folder or on a mock of the hub."""
 
 import base64
+import itertools
 import json
 import re
 import shutil
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pandas as pd
 import pytest
 from huggingface_hub import ModelCard
@@ -41,7 +44,8 @@ def test_nothing_of_any_one_image_leaves(kind, backbones, tmp_path):
     thumbnails = [row["thumbnail"] for row in records.mistakes + records.doubts]
     marks = {
         "names": [b"SECRET", str(tmp_path).encode()],
-        "pixels or embeddings": [values.tobytes()[:48] for values in catalogue.examples().values()],
+        "pixels or embeddings": [values.tobytes()[:48] for values in catalogue.examples().values()]
+        + [pixels.tobytes() for pixels in model._trained.samples.values()],
         "hashes": [*catalogue.entries["content"], *catalogue.entries["pixels"]],
         "thumbnails": [spelt for text in thumbnails for spelt in (text.encode(), base64.b64decode(text))],
     }
@@ -78,11 +82,62 @@ def test_the_card_tells_of_classes_scores_and_the_licence(frozen, cli, tmp_path)
     assert "either" in cli("share", tmp_path / "model").err
 
 
-def test_a_class_of_one_image_is_not_given_away(frozen, tmp_path):
-    model = tailwise.train(colours({"red": 9, "green": 9, "blue": 1}), **frozen)
-    with pytest.raises(TailwiseError, match=r"one image only of .*blue.*--drop"):
+@pytest.mark.parametrize("copies", [0, 1])
+def test_a_class_of_one_picture_is_not_shared(copies, frozen, rng, tmp_path):
+    picture = Image.fromarray(rng.integers(0, 256, (9, 9, 3), dtype=np.uint8)).resize((48, 48))
+    images = [*DATA[0], picture, *[picture.resize((40, 40))] * copies]
+    model = tailwise.train((images, DATA[1] + ["mine"] * (1 + copies)), **frozen)
+    assert model.counts["mine"] == 1 + copies
+    with pytest.raises(TailwiseError, match=r"one image only of mine.*--drop"):
         model.share(tmp_path / "shared")
-    assert tailwise.load(model.edit(drop="blue").share(tmp_path / "shared")).classes == ["green", "red"]
+    assert tailwise.load(model.edit(drop="mine").share(tmp_path / "shared")).classes == ["blue", "green", "red"]
+
+
+def recovered(file, counts):
+    """Every embedding that some algebra makes of an export's tables: rows, means un-whitened, and what a sum lacks."""
+    tables = [onnx.numpy_helper.to_array(table).astype(float) for table in onnx.load(file).graph.initializer]
+    centres = [table for table in tables if table.shape == (16,)]
+    rows = [part for table in tables if table.ndim == 2 for part in (table, table.T) if part.shape[1] == 16]
+    undoings = [np.linalg.pinv(part) for part in rows if len(part) == 16]
+    means = [part @ undo + centre for part in rows if len(part) < 16 for undo in undoings for centre in centres]
+    sums = [
+        sum(counts) * centre - np.array(sizes) @ part
+        for part in means
+        for sizes in itertools.permutations(counts, len(part))
+        for centre in centres
+    ]
+    return np.vstack([*rows, *means, *sums])
+
+
+@pytest.mark.parametrize("lone", [["blue"], ["blue", "pink"]])
+def test_no_embedding_of_a_class_of_one_image_can_be_recovered_from_an_export(lone, frozen, tmp_path):
+    images, labels = colours({"red": 20, "green": 12} | dict.fromkeys(lone, 1))
+    model = tailwise.train((images, labels), **frozen)
+    model.export(tmp_path / "m.onnx")
+    found, embeddings = recovered(tmp_path / "m.onnx", list(model.counts.values())), model.embed(images)
+
+    def miss(embedding):
+        return np.linalg.norm(found - embedding, axis=1).min() / np.linalg.norm(embedding)
+
+    assert min(miss(embeddings[:20].mean(0)), miss(embeddings[20:32].mean(0))) < 1e-4  # so the algebra is right
+    assert min(map(miss, embeddings[32:])) > 0.05
+    with pytest.raises(TailwiseError, match="would hold that image's embedding"):
+        tailwise.train((images, labels), **frozen | {"method": "ncm"}).export(tmp_path / "ncm.onnx")
+
+
+def test_a_copy_and_an_export_have_the_backbones_licence_and_nothing_of_its_past(frozen, tmp_path):
+    backbone = shutil.copytree(frozen["backbone"], tmp_path / "backbone")
+    past = {"_name_or_path": "/home/SECRET", "id2label": {"0": "SECRET"}, "label2id": {"SECRET": 0}}
+    (backbone / "config.json").write_text(json.dumps(json.loads((backbone / "config.json").read_text()) | past))
+    (backbone / "README.md").write_text("---\nlicense: apache-2.0\n---\n")
+    (backbone / "NOTICE").write_text("Copyright of its makers")
+    model = tailwise.train(DATA, tmp_path / "model", **frozen | {"backbone": backbone})
+    shared = tailwise.load(tailwise.load(tmp_path / "model").share(out := tmp_path / "out"))
+    shared.export(out / "m.onnx")
+    assert b"SECRET" not in b"".join(contents(out).values()) and shared.predict(NEW) == model.predict(NEW)
+    assert ModelCard.load(out / "README.md").data.license == "apache-2.0"
+    for name in ("LICENSE-backbone.txt", "m.onnx"):
+        assert re.search(rb"END OF TERMS AND CONDITIONS.*Copyright of its makers", contents(out)[name], re.S)
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ import tailwise
 from tailwise import TailwiseError
 from tailwise.evaluation import folds, novelty, thresholds
 from tailwise.metrics.intervals import interval
-from tests.helpers import QUICK, colours, examples, write_folders
+from tests.helpers import QUICK, colours, examples, shades, write_folders
 
 DATA = colours({"red": 40, "green": 30, "blue": 5})
 STRANGE = np.kron(np.eye(2), np.full((4, 4), 255)).astype(np.uint8)
@@ -97,15 +97,14 @@ def test_the_distance_is_scikit_learns_mahalanobis(rng):
     means = np.stack([vectors[labels == label].mean(0) for label in range(3)])
     fitted = LedoitWolf(assume_centered=True).fit(vectors - means[labels])
     expected = np.min([fitted.mahalanobis(vectors - mean) for mean in means], 0) ** 0.5
-    np.testing.assert_allclose(novelty.fit(vectors, labels)(torch.from_numpy(vectors)), expected, rtol=1e-4)
+    ours = novelty.fit(vectors, labels, labels >= 0)(torch.from_numpy(vectors))
+    np.testing.assert_allclose(ours, expected * np.sqrt(np.trace(fitted.covariance_) / 6), rtol=1e-4)
 
 
 @pytest.mark.parametrize("count", [12, 100, 3000])
 def test_the_limit_turns_few_like_images_away_however_few_set_it(count, rng):
-    assert (
-        np.mean([stats.chi.sf(novelty.limit(stats.chi.rvs(20, size=count, random_state=rng)), 20) for _ in range(50)])
-        < 0.005
-    )
+    draws = (stats.chi.rvs(20, size=count, random_state=rng) for _ in range(50))
+    assert np.mean([stats.chi.sf(novelty.limits(drawn, np.zeros(count, int))[0], 20) for drawn in draws]) < 0.015
 
 
 @pytest.fixture
@@ -119,8 +118,10 @@ def test_a_strange_image_is_unknown_unless_an_answer_is_demanded(model):
     (strange,), (forced,) = model.predict(STRANGE), model.predict(STRANGE, always_answer=True)
     assert (strange.label, strange.unknown, forced.unknown) == ("unknown", True, False)
     assert forced.label == strange.top[0][0]
-    scores = model.evaluate(([STRANGE, *fresh[0][:3]], [forced.label, *fresh[1][:3]]))
-    assert (scores["accuracy"], scores["turned_away"]) == (1, 0.25)
+    labelled = [STRANGE, *fresh[0][:3]], [forced.label, *fresh[1][:3]]
+    for always_answer, expected in [(False, (0.75, 0.25)), (True, (1, 0))]:
+        scores = model.evaluate(labelled, always_answer=always_answer)
+        assert (scores["accuracy"], scores["turned_away"]) == expected
 
 
 def test_a_class_named_unknown_stays_distinguishable(model):
@@ -133,23 +134,13 @@ def test_boosts_reach_each_recall_on_new_images_and_no_further(rng):
         labels = rng.integers(0, 4, count)
         return rng.normal(size=(count, 4)) + 3 * np.eye(4)[labels], labels
 
-    boosts = thresholds.boosts(*draw(4000), {0: 0.98, 1: 0.96, 2: 0.3})
+    boosts = thresholds.boosts(*draw(4000), {0: 0.98, 1: 0.96, 2: 0.3}, np.arange(4000) < 20)
     logits, labels = draw(40000)
-    chosen = (logits + np.array([*boosts.values(), 0])).argmax(1)
+    chosen = np.where(np.arange(40000) < 200, -1, (logits + np.array([*boosts.values(), 0])).argmax(1))
     assert [np.mean(chosen[labels == label] == label) for label in (0, 1)] == pytest.approx([0.985, 0.965], abs=0.01)
     assert boosts[2] == 0
     with pytest.raises(TailwiseError, match="together"):
-        thresholds.boosts(logits, labels, dict.fromkeys(range(4), 0.99))
-
-
-def shades(count, seed):
-    """Two classes that overlap."""
-    rng = np.random.default_rng(seed)
-    labels = np.arange(count) % 2
-    images = rng.normal(110 + 25 * labels[:, None], 20, (count, 1))[..., None, None] * [1, 0, 0] + rng.integers(
-        40, 60, (count, 8, 8, 3)
-    )
-    return images.clip(0, 255).astype(np.uint8), np.array(["sound", "crack"])[labels].tolist()
+        thresholds.boosts(logits, labels, dict.fromkeys(range(4), 0.99), labels < 0)
 
 
 @pytest.mark.pages

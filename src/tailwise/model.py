@@ -98,12 +98,19 @@ class Model(Answering):
         return stacked(predictions.embeddings(self._trained, items, self._hardware()))
 
     def evaluate(
-        self, data: Any, *, prior: str | None = None, keep_copies: bool = False, **reading: Any
+        self,
+        data: Any,
+        *,
+        prior: str | None = None,
+        always_answer: bool = False,
+        keep_copies: bool = False,
+        **reading: Any,
     ) -> dict[str, Any]:
         """Score labelled images: the test split, if `data` has splits. Classes are matched by name.
 
-        Images that the model has learnt are left out, unless `keep_copies` is true. `reading` takes the settings
-        for tables, such as `label_column`.
+        The labels are those that `predict` gives, so an "unknown" is a miss unless `always_answer`. Images that the
+        model has learnt are left out, unless `keep_copies` is true. `reading` takes the settings for tables, such as
+        `label_column` and `group_column`.
 
         >>> model.evaluate("test-photos")["balanced_accuracy"]
         1.0
@@ -111,7 +118,7 @@ class Model(Answering):
         from tailwise.evaluation.scores import scores
         from tailwise.training.reassessing import answers_for
 
-        decision, options = self._trained.decision(prior), Reading.parse(reading)
+        decision, options = self._trained.decision(prior, always_answer=always_answer), Reading.parse(reading)
         answers, _ = answers_for(self._trained, data, options, self._hardware(), keep_copies=keep_copies)
         return scores(answers, decision, self._trained.catalogue.counts)
 
@@ -265,16 +272,19 @@ class Model(Answering):
         precision: str = "float32",
         prior: str | None = None,
         always_answer: bool = False,
+        check_on: Any = None,
         overwrite: bool = False,
     ) -> None:
         """Write an ONNX file that answers as `predict` does, after checking that it does. It holds no catalogue.
 
-        With the `precision` "int8" it has a quarter of the size, and a close call may go the other way.
+        With the `precision` "int8" it has a quarter of the size where each class can bear that, and a close call may
+        go the other way. `check_on` are images to check it on, in place of the few that the model keeps.
         """
         from tailwise.store import export
 
         decision = self._trained.decision(prior, always_answer=always_answer)
-        export.write(self._trained, decision, Path(out).expanduser(), precision, overwrite=overwrite)
+        items = None if check_on is None else unlabelled.items(check_on, Reading())
+        export.write(self._trained, decision, Path(out).expanduser(), precision, items, overwrite=overwrite)
 
     def share(
         self, out: Folder | None = None, *, repo: str | None = None, public: bool = False, overwrite: bool = False

@@ -32,14 +32,14 @@ class Match(NamedTuple):
 
 
 def by_class(trained: Trained, name: str) -> Score:
-    """The log-odds of the class, which still differ where probabilities round to 1. Unknown images come last."""
-    label, calibration = trained.classes.index(names.one_of(trained.classes, name)), trained.calibration
+    """The log-odds of the class, which still differ where probabilities round to 1. Those too far for it come last."""
+    label, decision = trained.classes.index(names.one_of(trained.classes, name)), trained.decision()
 
     def score(response: Response) -> Tensor:
-        logits = response.logits / calibration.temperature
+        logits = decision.evidence(response.logits)
         own = logits[:, label].clone()
         logits[:, label] = -float("inf")
-        return own - logits.logsumexp(1) - _BEHIND * (response.distances > (calibration.limit or float("inf")))
+        return own - logits.logsumexp(1) - _BEHIND * (response.distances > decision.limits[label])
 
     return score
 
@@ -56,13 +56,13 @@ def by_likeness(trained: Trained, example: Iterable[Item], hardware: Hardware) -
 
 def by_unfamiliarity(trained: Trained) -> Score:
     """The distance from all that was learnt, as a share of the limit past which `predict` answers unknown."""
-    limit = trained.calibration.limit
-    if limit is None:
+    decision = trained.decision()
+    if not decision.has_limits:
         raise TailwiseError(
             "This model cannot tell what is unfamiliar. That needs a fixed encoder and ten images or more; a model "
             "of format 1 can once it is extended or edited."
         )
-    return lambda response: response.distances / limit
+    return lambda response: response.distances / decision.limits[decision(response.logits, response.distances).chosen]
 
 
 def best(trained: Trained, items: Iterable[Item], score: Score, limit: int, hardware: Hardware) -> list[Match]:

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tailwise.audit import copies
 from tailwise.common import progress
-from tailwise.data import names, ranges
+from tailwise.data import copies, names, ranges
 from tailwise.data.decode import blocks
 from tailwise.data.fingerprints import FINGERPRINT
 from tailwise.data.listing import Files

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from scipy.cluster.hierarchy import DisjointSet
 from torch import Tensor
 
-from tailwise.audit import copies
+from tailwise.data import copies
 from tailwise.data.catalogue import Catalogue
 from tailwise.data.examples import Embeddings
 
@@ -23,13 +23,14 @@ def clusters(catalogue: Catalogue) -> np.ndarray:
     Those are copies, the images of one group and, where the user names no group, look-alikes.
     """
     entries = catalogue.entries
-    members, groups = catalogue.memberships()
-    links = [copies.equal(copies.alike(entries) + 1), members[copies.equal(groups)]]
-    if isinstance(catalogue.store, Embeddings) and not all(entries["group"]):
-        pictures = copies.components(len(entries), links[0])
-        pairs = look_alikes(catalogue.examples().values(), catalogue.labels, pictures)
-        links.append(pairs[(entries["group"][pairs] == "").any(1)])
-    return copies.components(len(entries), *links)
+    if not are_sought(catalogue):
+        return copies.related(catalogue)
+    pairs = look_alikes(catalogue.examples().values(), catalogue.labels, copies.alike(entries))
+    return copies.related(catalogue, pairs[(entries["group"][pairs] == "").any(1)])
+
+
+def are_sought(catalogue: Catalogue) -> bool:
+    return isinstance(catalogue.store, Embeddings) and not all(catalogue.entries["group"])
 
 
 def look_alikes(vectors: np.ndarray, labels: np.ndarray, pictures: np.ndarray) -> np.ndarray:

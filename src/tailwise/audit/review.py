@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailwise.audit import copies
+from tailwise.data import copies
 from tailwise.data.catalogue import IN_CONFLICT, Catalogue
 from tailwise.evaluation.answers import Answers
 from tailwise.networks.predictor import Calibration

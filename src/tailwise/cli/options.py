@@ -61,6 +61,9 @@ STRICT: Flags = {
     "strict": (bool, Option("--strict", help="Refuse even a few unreadable images.")),
     "skip_unreadable": (bool, Option("--skip-unreadable", help="Go on, however many images are unreadable.")),
 }
+GROUPS: Flags = {
+    "group_column": (str, Option(metavar="COLUMN", help="Images that belong together, as of one camera or patient."))
+}
 # Unless given, each is left to the recipe.
 TRAINING: Flags = {
     **TEST,
@@ -86,7 +89,7 @@ TRAINING: Flags = {
             metavar="FRACTION", help="The share to hold out and score. frozen cross-validates instead; 0 turns it off."
         ),
     ),
-    "group_column": (str, Option(metavar="COLUMN", help="Hold out whole groups, such as cameras or patients.")),
+    **GROUPS,
     "keep_copies": (bool, Option("--keep-copies", help="Learn and score every image, even copies and known ones.")),
     "memory": (int, Option(metavar="PER_CLASS", help="Training images that the model keeps, for extending.")),
     "memory_budget": (int, Option(metavar="TOTAL", help="The same, as a total over all classes.")),

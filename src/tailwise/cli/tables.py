@@ -54,6 +54,7 @@ def scores(title: str, about: Mapping[str, Any]) -> None:
     _table([title, "", "95% interval"], [(*row, text) for row, text in zip_longest(rows, ranges, fillvalue="")])
     scored = [(name, row) for name, row in about["classes"].items() if row["support"]]
     weakest = sorted(scored, key=lambda entry: entry[1]["recall"])[:_WEAKEST]
+    keys = ["training_count", "support", "precision", "recall", *["turned_away"] * bool(about.get("turned_away"))]
     _table(
         [
             "Weakest classes" if len(weakest) < len(scored) else "Class",
@@ -61,28 +62,33 @@ def scores(title: str, about: Mapping[str, Any]) -> None:
             "scored",
             "precision",
             "recall",
+            *["unknown"] * bool(about.get("turned_away")),
         ],
-        [(name, row["training_count"], row["support"], row["precision"], row["recall"]) for name, row in weakest],
+        [(name, *(row.get(key) for key in keys)) for name, row in weakest],
     )
     if unscored := [name for name, row in about["classes"].items() if not row["support"]]:
         _say(f"Classes with no image to score: {some(unscored, 10)}.")
     if about.get("turned_away"):
-        _say(f"predict would answer 'unknown' for {about['turned_away']:.1%} of these images.")
+        _say(f"predict answers 'unknown' for {about['turned_away']:.1%} of these images, which count as missed.")
     if about.get("scored_learnt_images"):
-        _say("The model has learnt all of these images, so the scores say nothing of new ones.")
+        _say("The model has learnt some or all of these images, which flatters the scores.")
     elif about.get("already_learnt"):
         _say(f"Left out, because the model has learnt them: {about['already_learnt']:,} images.")
 
 
 def run(metrics: Mapping[str, Any], first: str = "test") -> None:
+    from tailwise.metrics.scores import forecast
+
     split = next((split for split in (first, "validation") if split in metrics), None)
     if split is None:
         _say("Nothing was scored. To see how good a model is, pass --test or --validation.")
         return
     scores(f"{split.capitalize()} scores, last epoch", metrics[split])
     if split == "test" and "validation" in metrics:
-        _say(f"Validation forecast a balanced accuracy of {metrics['validation']['balanced_accuracy']:.1%}.")
+        _say(forecast(metrics["validation"]))
     elif "refit" in metrics:
+        if "forecasts" in metrics[split]:
+            _say(forecast(metrics[split]))
         _say(metrics["refit"]["note"])
     if not metrics["settings"]["frozen"] and (best := metrics.get("best_test_epoch")):
         _say(f"Best test epoch, as the papers report (optimistic): {best['accuracy']:.1%} in epoch {best['epoch']}.")

@@ -14,6 +14,7 @@ from typer import Argument, Option
 import tailwise
 from tailwise.cli import spreadsheet, tables
 from tailwise.cli.options import (
+    GROUPS,
     READING,
     STRICT,
     AlwaysAnswer,
@@ -111,21 +112,21 @@ def find(
     spreadsheet.write([("path", "score", "label", "confidence"), *matches], out)
 
 
-@with_flags(READING | STRICT)
+@with_flags(READING | GROUPS | STRICT)
 def evaluate(
     model: ModelOrExport,
     data: Data,
     as_json: Json = False,
     prior: Prior = None,
+    always_answer: AlwaysAnswer = False,
     keep_copies: Annotated[bool, Option("--keep-copies", help="Also score images that the model has learnt.")] = False,
     device: Device = "auto",
     precision: Precision = "auto",
     **given: Any,
 ) -> None:
-    """Score a model on labelled images. If DATA has splits, the test split is scored."""
-    scores = load_model(model, device=device, precision=precision).evaluate(
-        data, prior=prior, keep_copies=keep_copies, **given
-    )
+    """Score the labels that predict gives to labelled images. If DATA has splits, the test split is scored."""
+    loaded = tailwise.load(model, device=device, precision=precision)
+    scores = loaded.evaluate(data, prior=prior, always_answer=always_answer, keep_copies=keep_copies, **given)
     if as_json:
         print(json.dumps(scores, indent=2))
     else:
@@ -138,11 +139,19 @@ def export(
     precision: Annotated[str, Option(help="float32, or int8 for a quarter of the size.")] = "float32",
     prior: Prior = None,
     always_answer: AlwaysAnswer = False,
+    check_on: Annotated[
+        list[Path] | None, Option(metavar="IMAGES", help="Check it on these, not on the few that the model keeps.")
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a model as ONNX. The file has the class names and the preprocessing, but not the memory."""
     load_model(model, device="cpu").export(
-        out, precision=precision, prior=prior, always_answer=always_answer, overwrite=overwrite
+        out,
+        precision=precision,
+        prior=prior,
+        always_answer=always_answer,
+        check_on=check_on or None,
+        overwrite=overwrite,
     )
     log.info(f"The exported model is in {out}.")
 

@@ -21,6 +21,7 @@ ENTRY = np.dtype(
         ("phase", "i4"),  # counted from 1
         ("status", "u1"),
         ("adapted", "?"),  # whether the encoder's adapters learnt from it
+        ("sampled", "?"),  # whether it was kept from them by chance alone, so that they may have learnt its look-alikes
         ("slot", "i8"),  # its row in the store, or -1 if nothing is kept of it
     ]
 )
@@ -67,6 +68,12 @@ class Catalogue:
     def counts(self) -> np.ndarray:
         """How many images each class has been trained on."""
         return np.bincount(self.labels[self.is_learnt], minlength=len(self.classes))
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """How many rows each class has, learnt or not."""
+        counts = np.bincount(self.labels[self.labels >= 0], minlength=len(self.classes))
+        return dict(zip(self.classes, counts.tolist(), strict=True))
 
     def memberships(self) -> tuple[np.ndarray, np.ndarray]:
         """Rows, and a group that each is in."""

@@ -92,7 +92,7 @@ def decode(listing: Listing, framing: Framing, *, strict: bool = False) -> Loade
     shape = (len(listing), framing.image_size, framing.image_size, 3)
     if np.prod(shape) <= IN_MEMORY_BYTES:
         buffer = bytearray()
-        marks, failures = decode_into(buffer.extend, listing, framing)
+        marks, failures = decode_into(lambda block: buffer.extend(block.tobytes()), listing, framing)
         pixels = np.frombuffer(buffer, dtype=np.uint8).reshape(shape)
     else:
         pixels, marks, failures = _cached(listing, shape, framing)
@@ -117,14 +117,14 @@ def readable(listing: Listing, failures: dict[int, str], *, strict: bool) -> np.
 
 
 def decode_into(
-    write: Callable[[bytes], object], listing: Listing, framing: Framing
+    write: Callable[[np.ndarray], object], listing: Listing, framing: Framing
 ) -> tuple[np.ndarray, dict[int, str]]:
     """Write the pixels in order, and return the fingerprints, and a message for each position that failed."""
     failures, marks, done = {}, [], 0
     with progress.bar("Decoding images", len(listing)) as advance:
         for block in blocks(listing.source.fetch(listing.rows), framing, identify=True):
             marks.append(block.fingerprints)
-            write(block.pixels.tobytes())
+            write(block.pixels)
             for position, (name, error) in enumerate(zip(block.names, block.errors, strict=True), done):
                 if error is not None:
                     failures[position] = f"{name}: {error}"
@@ -144,7 +144,7 @@ def _cached(listing: Listing, shape: tuple[int, ...], framing: Framing) -> _Cach
                 f"The decoded images need {length / 1e9:.1f} GB in {folder}. Free some space, or set "
                 "TAILWISE_CACHE to a folder on another disk."
             )
-        marks, failures = decode_into(file.write, listing, framing)
+        marks, failures = decode_into(lambda block: file.write(block.tobytes()), listing, framing)
         file.write(marks.tobytes() + json.dumps(failures).encode())
 
     def mapped(file: IO[bytes]) -> _Cached:

@@ -23,7 +23,7 @@ class Scored:
     images: Catalogue
     unknown_labels: Mapping[str, int] = field(default_factory=dict)  # by the label that the model lacks
     already_learnt: int = 0
-    is_learnt: bool = False  # whether the model has learnt even those that are scored, for lack of others
+    is_learnt: bool = False  # whether the model has learnt some that are scored, because the user asked for all
     clusters: np.ndarray | None = None  # images that resemble each other, and so are not independent evidence
 
     def select(self, rows: np.ndarray) -> Self:
@@ -37,6 +37,11 @@ class Answers:
     of: Scored
     logits: Tensor
     distances: Tensor
+    # Where look-alikes were kept together to forecast new scenes: the same without that, for more photos like these.
+    of_alike: "Answers | None" = None
+
+    def select(self, rows: np.ndarray) -> "Answers":
+        return Answers(self.of.select(rows), self.logits[rows], self.distances[rows])
 
     @property
     def labels(self) -> np.ndarray:
@@ -60,4 +65,5 @@ def answer(predictor: Predictor, scored: Scored, hardware: Hardware) -> Answers:
 
 def gathered(scored: Scored, heard: Iterable[Response]) -> Answers:
     parts = [(part.logits.cpu(), part.distances.cpu()) for part in heard]
-    return Answers(scored, *map(torch.cat, zip(*parts, strict=True)))
+    logits, distances = map(torch.cat, zip(*parts, strict=True))
+    return Answers(scored, logits, distances)

@@ -12,9 +12,10 @@ import torch.nn.functional as F
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
-from tailwise.evaluation import thresholds
+from tailwise.data.catalogue import Catalogue
+from tailwise.evaluation import novelty, thresholds
 from tailwise.evaluation.answers import Answers
-from tailwise.networks.predictor import Calibration, OperatingPoint
+from tailwise.networks.predictor import Calibration, Decision, OperatingPoint
 
 
 def fit_temperature(logits: Tensor, labels: Tensor, shift: Tensor) -> float:
@@ -41,9 +42,15 @@ def temperature(answers: Answers, calibration: Calibration) -> float | None:
     return fit_temperature(answers.logits[rows], torch.from_numpy(answers.labels[rows]), shift)
 
 
-def shortfall(answers: Answers | None, name: str, recall: float) -> str | None:
-    """Why these answers cannot support that recall, if they cannot."""
-    count = 0 if answers is None else int((answers.of.images.entries["label"] == name).sum())
+def with_limits(calibration: Calibration, distances: np.ndarray, images: Catalogue) -> Calibration:
+    """With limits that are also wide enough for these `images`, if they are enough to tell."""
+    limit, wider = novelty.limits(distances, images.labels)
+    calibration = calibration.model_copy(update={"limit": calibration.limit or limit})
+    return calibration.widened(limit, {images.classes[label]: value for label, value in wider.items()})
+
+
+def shortfall(count: int, name: str, recall: float) -> str | None:
+    """Why so many images of a class cannot support that recall, if they cannot."""
     if count < (needed := thresholds.images_needed(recall)):
         return (
             f"a recall of {recall:g} for {name!r} needs {needed:,} of its images to check it on, and there are {count}"
@@ -51,9 +58,17 @@ def shortfall(answers: Answers | None, name: str, recall: float) -> str | None:
     return None
 
 
-def with_recalls(calibration: Calibration, answers: Answers, recalls: Mapping[str, float]) -> Calibration:
-    classes = answers.of.images.classes
+def with_recalls(
+    calibration: Calibration, answers: Answers, counts: np.ndarray, recalls: Mapping[str, float]
+) -> Calibration:
+    """An unknown image is a missed one, so those may use up only a small part of what a class may miss."""
+    classes, labels, distances = answers.of.images.classes, answers.labels, answers.distances.numpy()
     wanted = {classes.index(name): recall for name, recall in recalls.items()}
-    boosts = thresholds.boosts(answers.logits.numpy() / calibration.temperature, answers.labels, wanted)
+    for label, recall in wanted.items():
+        reach = np.quantile(distances[labels == label], 1 - (1 - recall) / 4, method="higher")
+        calibration = calibration.widened(None, {classes[label]: 1.001 * float(reach)})
+    decision = Decision(calibration, classes, counts)
+    is_lost = (answers.distances > decision.limits[labels]).numpy()
+    boosts = thresholds.boosts(decision.evidence(answers.logits).numpy(), labels, wanted, is_lost)
     points = {classes[label]: OperatingPoint(recall=wanted[label], boost=boost) for label, boost in boosts.items()}
     return calibration.model_copy(update={"operating_points": points})

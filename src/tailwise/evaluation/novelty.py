@@ -8,43 +8,87 @@ from sklearn.covariance import ledoit_wolf
 from tailwise.networks.predictor import Novelty
 
 KEPT = 0.998  # the share of new images of the known classes that should be answered
+_KEPT_OF_FEW = 0.99  # the same of one class, or where too few images were held out to show so long a tail
 _FEWEST, _MOST = 10, 20_000
+_WEIGHT = 4  # the spread of all the classes counts as so many images of each
+_FEWEST_PICTURES = 3  # for a class to count in the covariance. The mean and the spread of two would give both away
+_FEWEST_FOR_SPREAD = 20  # images in all
 
 
-def fit(vectors: np.ndarray, labels: np.ndarray) -> Novelty:
-    """One covariance for all classes, shrunk as Ledoit and Wolf do, since a class may have fewer images than axes."""
-    labels = np.unique(labels, return_inverse=True)[1]
+def anonymous(vectors: np.ndarray, labels: np.ndarray, pictures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which mean each image goes into, and whether it goes into the covariance. `pictures` counts each class's.
+
+    The mean of a class of one picture would be that picture's embedding. So such classes share one mean, and if there
+    is only one, it joins the nearest other class.
+    """
+    is_lone, shared = pictures[labels] == 1, -1
+    if np.count_nonzero(pictures == 1) == 1 and not is_lone.all():
+        gaps = np.linalg.norm(_means(vectors, labels) - vectors[is_lone][0], axis=1)
+        shared = int(np.where(pictures[: len(gaps)] > 1, gaps, np.inf).argmin())
+    in_spread = pictures[labels] >= _FEWEST_PICTURES
+    return np.where(is_lone, shared, labels), in_spread & (in_spread.sum() >= _FEWEST_FOR_SPREAD)
+
+
+def _means(vectors: np.ndarray, labels: np.ndarray) -> np.ndarray:
     sums = torch.zeros(labels.max() + 1, vectors.shape[1], dtype=torch.float64)
     for start in range(0, len(labels), _MOST):
         part = slice(start, start + _MOST)
         sums.index_add_(0, torch.from_numpy(labels[part]), torch.from_numpy(vectors[part]).double())
-    means, sample = sums.numpy() / np.bincount(labels)[:, None], slice(None, None, 1 + len(labels) // _MOST)
-    covariance, _ = ledoit_wolf(vectors[sample] - means[labels[sample]], assume_centered=True)
-    spreads, axes = np.linalg.eigh(covariance)
-    whitening = axes / np.sqrt(spreads.clip(1e-3 * spreads.mean() + 1e-12))
+    return sums.numpy() / np.bincount(labels).clip(1)[:, None]
+
+
+def fit(vectors: np.ndarray, labels: np.ndarray, in_spread: np.ndarray) -> Novelty:
+    """One covariance for all classes, shrunk as Ledoit and Wolf do, since a class may have fewer images than axes.
+
+    Its scale is left out. That of a few images can be anything down to 0, and distances from different fits must agree.
+    """
+    labels = np.unique(labels, return_inverse=True)[1]
+    means, rows = _means(vectors, labels), np.flatnonzero(in_spread)[:: 1 + in_spread.sum() // _MOST]
+    whitening = np.eye(vectors.shape[1])
+    if len(rows) > 1:
+        spreads, axes = np.linalg.eigh(ledoit_wolf(vectors[rows] - means[labels[rows]], assume_centered=True)[0])
+        spreads = spreads.clip(1e-3 * spreads.mean() + 1e-12)
+        whitening = axes / np.sqrt(spreads / spreads.mean())
     centre = means.mean(0)
     return Novelty(*map(torch.from_numpy, (centre, whitening, (means - centre) @ whitening)))
 
 
-def out_of_fold(vectors: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    """Each image's distance from the images of the other folds, or NaN if it is in none."""
+def out_of_fold(vectors: np.ndarray, labels: np.ndarray, in_spread: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Each image's distance from the images of the other folds, or NaN if there are none."""
     distances = np.full(len(labels), np.nan, dtype=np.float32)
-    for fold in np.unique(folds[folds >= 0]):
-        held = folds == fold
-        if (~held).sum() > 1:
-            novelty = fit(vectors[~held], labels[~held])
+    for fold in np.unique(folds):
+        if not (held := folds == fold).all():
+            novelty = fit(vectors[~held], labels[~held], in_spread[~held])
             distances[held] = torch.cat([novelty(part) for part in torch.from_numpy(vectors[held]).split(4096)])
     return distances
 
 
-def limit(distances: np.ndarray) -> float | None:
-    """The distance that new images like these seldom pass. None if they are too few to tell.
+def limits(distances: np.ndarray, labels: np.ndarray) -> tuple[float | None, dict[int, float]]:
+    """The distance that new images like these seldom pass, or None if they are too few; and any class's wider one.
 
-    A few hundred images do not reach that far into the tail, so it is also extrapolated, as a log-normal.
+    One limit for all would give up a rare class that lies further out than the rest, as defects do. A class's few
+    images say little, so its log-normal starts from that of all the classes, each with the same weight. And the further
+    out it lies, the more its images may differ.
     """
-    logs = np.log(distances[distances > 0].astype(float))
+    logs, labels = np.log(distances[distances > 0].astype(float)), labels[distances > 0]
     if len(logs) < _FEWEST:
-        return None
-    forecast = logs.mean() + stats.t.ppf(KEPT, len(logs) - 1) * logs.std(ddof=1) * np.sqrt(1 + 1 / len(logs))
-    seen = np.quantile(logs, KEPT)
-    return float(np.exp(seen if len(logs) * (1 - KEPT) >= 2 else max(seen, forecast)))
+        return None, {}
+    present, sizes = np.unique(labels, return_counts=True)
+    parts = np.split(logs[np.argsort(labels, kind="stable")], sizes.cumsum()[:-1])
+    middle, common, wider = np.mean([part.mean() for part in parts]), _bound(logs), {}
+    usual = np.mean([np.square(part - middle).mean() for part in parts])
+    for label, part in zip(present.tolist(), parts, strict=True):
+        count, excess = len(part), max(0, part.mean() - middle)
+        variance = (count * part.var() + _WEIGHT * (usual + (excess / 3) ** 2)) / (count - 1 + _WEIGHT)
+        forecast = (part.sum() + middle) / (count + 1) + stats.norm.ppf(_KEPT_OF_FEW) * np.sqrt(variance)
+        if (bound := np.quantile(part, _KEPT_OF_FEW) if count * (1 - _KEPT_OF_FEW) >= 1 else forecast) > common:
+            wider[label] = float(np.exp(bound))
+    return float(np.exp(common)), wider
+
+
+def _bound(logs: np.ndarray) -> float:
+    """A few hundred images do not reach far into the tail, so it is extrapolated, as a log-normal, and less far."""
+    if len(logs) * (1 - KEPT) >= 2:
+        return float(np.quantile(logs, KEPT))
+    reach = stats.t.ppf(_KEPT_OF_FEW, len(logs) - 1) * np.sqrt(1 + 1 / len(logs))
+    return float(max(np.quantile(logs, _KEPT_OF_FEW), logs.mean() + reach * logs.std(ddof=1)))

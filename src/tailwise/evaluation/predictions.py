@@ -24,7 +24,7 @@ def responses(trained: Trained, items: Iterable[Item], hardware: Hardware) -> It
 
 
 def embeddings(trained: Trained, items: Iterable[Item], hardware: Hardware) -> Iterator[tuple[Block, np.ndarray]]:
-    body = FromPixels(trained.encoder.body if trained.encoder else trained.network.encoder).eval()
+    body = FromPixels(trained.halves()[0]).eval()
     for block, parts in _through(body, trained, items, hardware):
         yield block, torch.cat(parts).cpu().numpy()
 

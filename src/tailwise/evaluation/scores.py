@@ -5,38 +5,38 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import precision_recall_curve
 
+from tailwise.data import copies
 from tailwise.evaluation.answers import Answers
-from tailwise.metrics.intervals import interval
-from tailwise.metrics.scores import Scores, score
+from tailwise.metrics.scores import Scores, in_full
 from tailwise.networks.predictor import Decision
 
 _RAREST, _POINTS, _BINS = 6, 60, 10
 
 
 def scores(answers: Answers, decision: Decision, counts: np.ndarray) -> Scores:
-    """Each image is scored by its likeliest class, even if `predict` would turn it away."""
-    _, chosen, is_far = decision(answers.logits, answers.distances)
-    labels, predicted, of = answers.labels, chosen.numpy(), answers.of
-    clusters = np.arange(len(labels)) if of.clusters is None else of.clusters
-    return score(labels, predicted, of.images.classes, counts.tolist()) | {
-        "intervals": {
-            "accuracy": interval(labels == predicted, np.zeros_like(labels), clusters),
-            "balanced_accuracy": interval(labels == predicted, labels, clusters),
-        },
-        "turned_away": float(is_far.float().mean()),
-        "unknown_labels": dict(of.unknown_labels),
-        "already_learnt": of.already_learnt,
-        "scored_learnt_images": of.is_learnt,
-    }
+    """Of the labels that `predict` gives. Where there are two forecasts, the intervals span both."""
+    of = answers.of
+    clusters = copies.related(of.images) if of.clusters is None else of.clusters
+    given = decision(answers.logits, answers.distances).answers
+    result = in_full(answers.labels, given, of.images.classes, counts.tolist(), clusters, of.unknown_labels)
+    if answers.of_alike:
+        both = {"new_scenes": result, "like_these": scores(answers.of_alike, decision, counts)}
+        spans = {name: np.array([one["intervals"][name] for one in both.values()]) for name in result["intervals"]}
+        result = result | {
+            "forecasts": {kind: {key: one[key] for key in (*spans, "intervals")} for kind, one in both.items()},
+            "intervals": {name: [float(ends.min()), float(ends.max())] for name, ends in spans.items()},
+        }
+    return result | {"already_learnt": of.already_learnt, "scored_learnt_images": of.is_learnt}
 
 
 def curves(answers: Answers, decision: Decision, counts: np.ndarray) -> dict[str, Any]:
     probabilities, chosen, _ = (part.numpy() for part in decision(answers.logits, answers.distances))
     labels, classes = answers.labels, answers.of.images.classes
     rarest = [label for label in np.argsort(counts, kind="stable") if (labels == label).any()][:_RAREST]
+    within = {c: probabilities[:, c] * (answers.distances <= decision.limits[c]).numpy() for c in rarest}
     return {
         "reliability": reliability(probabilities[np.arange(len(labels)), chosen], chosen == labels),
-        "precision_recall": {classes[c]: _precision_recall(labels == c, probabilities[:, c]) for c in rarest},
+        "precision_recall": {classes[c]: _precision_recall(labels == c, within[c]) for c in rarest},
     }
 
 

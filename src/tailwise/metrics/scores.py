@@ -6,7 +6,8 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import precision_recall_fscore_support
+
+from tailwise.metrics.intervals import interval
 
 Scores = dict[str, Any]
 GROUPS = ("many", "medium", "few")
@@ -23,33 +24,65 @@ def mean(values: Iterable[float | None]) -> float | None:
     return fmean(present) if present else None
 
 
-def score(labels: np.ndarray, predicted: np.ndarray, classes: Sequence[str], counts: Sequence[int]) -> Scores:
-    """Means over classes cover those that have images to score. `counts` are the training counts."""
-    table = precision_recall_fscore_support(labels, predicted, labels=np.arange(len(classes)), zero_division=0)
+def score(labels: np.ndarray, predicted: np.ndarray, classes: Sequence[str], counts: Sequence[int | None]) -> Scores:
+    """Means over classes cover those that have images to score. `counts` are the training counts, if they are known.
+
+    An image that is `predicted` as -1, for unknown, is a miss of its class and a false alarm of none.
+    """
+    is_wrong = (labels != predicted) & (predicted >= 0)
+    table = (
+        np.bincount(part, minlength=len(classes)).tolist()
+        for part in (labels, labels[labels == predicted], predicted[predicted >= 0])
+    )
     rows: dict[str, dict[str, Any]] = {
         name: {
-            "training_count": int(count),
-            "support": int(support),
-            "precision": float(precision),
-            "recall": float(recall) if support else None,
-            "f1": float(f1) if support else None,
+            "training_count": count if count is None else int(count),
+            "support": support,
+            "precision": hits / max(given, 1),
+            "recall": hits / support if support else None,
+            "f1": 2 * hits / (support + given) if support else None,
         }
-        for name, count, precision, recall, f1, support in zip(classes, counts, *table, strict=True)
+        for name, count, support, hits, given in zip(classes, counts, *table, strict=True)
     }
-    confused = Counter(zip(labels[labels != predicted].tolist(), predicted[labels != predicted].tolist(), strict=True))
+    confused = Counter(zip(labels[is_wrong].tolist(), predicted[is_wrong].tolist(), strict=True))
+    sized = [row for row in rows.values() if row["training_count"] is not None]
     return {
         "accuracy": float((labels == predicted).mean()),
         "balanced_accuracy": mean(row["recall"] for row in rows.values()),
         "macro_f1": mean(row["f1"] for row in rows.values()),
         "groups": {
-            group: mean(row["recall"] for row in rows.values() if group_of(row["training_count"]) == group)
-            for group in GROUPS
+            group: mean(row["recall"] for row in sized if group_of(row["training_count"]) == group) for group in GROUPS
         },
         "confusions": [
             {"label": classes[label], "predicted": classes[other], "count": count}
             for (label, other), count in confused.most_common(_CONFUSIONS)
         ],
         "classes": rows,
+    }
+
+
+def in_full(
+    labels: np.ndarray,
+    predicted: np.ndarray,
+    classes: Sequence[str],
+    counts: Sequence[int | None],
+    clusters: np.ndarray,
+    unknown_labels: Mapping[str, int],
+) -> Scores:
+    """With the intervals, and what is turned away. Images of one of the `clusters` are not independent evidence."""
+    scores = score(labels, predicted, classes, counts)
+    unknown = np.bincount(labels[predicted < 0], minlength=len(classes)).tolist()
+    for row, count in zip(scores["classes"].values(), unknown, strict=True):
+        row["turned_away"] = count / row["support"] if row["support"] else None
+    return scores | {
+        "intervals": {
+            "accuracy": interval(labels == predicted, np.zeros_like(labels), clusters),
+            "balanced_accuracy": interval(labels == predicted, labels, clusters),
+        },
+        "turned_away": float(np.mean(predicted < 0)),
+        "unknown_labels": dict(unknown_labels),
+        "already_learnt": 0,
+        "scored_learnt_images": False,
     }
 
 
@@ -63,3 +96,15 @@ def accuracy_on(scores: Mapping[str, Any], classes: Iterable[str]) -> float | No
 def main_split(record: Mapping[str, Any]) -> str | None:
     """The split that a run is judged by."""
     return next((split for split in ("test", "validation") if split in record), None)
+
+
+def forecast(validation: Mapping[str, Any]) -> str:
+    """What validation expects of new images, as a sentence."""
+    expected = f"{validation['balanced_accuracy']:.1%}"
+    if both := validation.get("forecasts"):
+        expected = (
+            f"{both['like_these']['balanced_accuracy']:.1%} for more photos like these and {expected} for new scenes"
+        )
+    if ends := validation.get("intervals", {}).get("balanced_accuracy"):
+        expected += f", within a range of {ends[0]:.1%} to {ends[1]:.1%}"
+    return f"Validation forecasts a balanced accuracy of {expected}."

@@ -52,7 +52,7 @@ class FromPixels(nn.Module):
         self.body = body
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.body(pixels.permute(0, 3, 1, 2).float())
+        return self.body(pixels.float().permute(0, 3, 1, 2))  # TensorRT transposes no 8-bit tensor
 
 
 def _own_backbone(architecture: Architecture) -> Any:

@@ -1,7 +1,7 @@
 """The one road from pixels to an answer, which `predict`, `evaluate`, `find` and the export all take."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -27,8 +27,30 @@ class Calibration(Options):
     temperature: float = Field(1.0, gt=0)
     learnt_counts: tuple[NonNegativeInt, ...] = ()
     limit: float | None = None  # the distance past which an image is unknown
-    is_from_user: bool = False  # whether those two were fitted to images that the user gave for it
+    is_from_user: bool = False  # whether the temperature and the limits were fitted to images that the user gave
     operating_points: dict[str, OperatingPoint] = Field(default_factory=dict)
+    class_limits: dict[str, float] = Field(default_factory=dict)  # wider ones, for images taken to be of these classes
+    prior_share: float = Field(0.0, ge=0, le=1)  # how much of the correction for the classes' sizes is taken back
+
+    def limits(self, classes: Sequence[str]) -> np.ndarray:
+        return np.array([max(self.limit or np.inf, self.class_limits.get(name, 0)) for name in classes])
+
+    def widened(self, limit: float | None, class_limits: Mapping[str, float]) -> Self:
+        """With no limit narrower than these. A model that has none gets none."""
+        if self.limit is None:
+            return self
+        limit = max(self.limit, limit or 0)
+        both = {name: max(value, self.class_limits.get(name, 0)) for name, value in class_limits.items()}
+        wider = {name: value for name, value in sorted((self.class_limits | both).items()) if value > limit}
+        return self.model_copy(update={"limit": limit, "class_limits": wider})
+
+    def renamed(self, names: Mapping[str, str], dropped: Collection[str] = ()) -> Self:
+        """Classes that are merged get the wider limit, and the higher recall."""
+        limits = sorted(self.class_limits.items(), key=lambda entry: entry[1])
+        points = sorted(self.operating_points.items(), key=lambda entry: entry[1].recall)
+        parts: dict[str, list[Any]] = {"class_limits": limits, "operating_points": points}
+        kept = {key: {names.get(n, n): value for n, value in part if n not in dropped} for key, part in parts.items()}
+        return self.model_copy(update=kept)
 
     def shift(self, counts: np.ndarray, prior: str | None) -> Tensor:
         """What to add to the logits, once divided by the temperature, to assume `prior` in place of their own."""
@@ -40,7 +62,7 @@ class Calibration(Options):
 
 
 class Novelty(nn.Module):
-    """The Mahalanobis distance from an embedding to the nearest class mean."""
+    """The Mahalanobis distance from an embedding to the nearest of some `means`."""
 
     centre: Tensor
     whitening: Tensor
@@ -51,17 +73,35 @@ class Novelty(nn.Module):
         for name, value in {"centre": centre, "whitening": whitening, "means": means}.items():
             self.register_buffer(name, value.float().contiguous())
 
+    @property
+    def unit(self) -> float:
+        """The scale of its distances, which is 1 unless the covariance's own scale was left in."""
+        unit = float(self.whitening.square().sum(0).reciprocal().mean().rsqrt())
+        return 1.0 if abs(unit - 1) < 1e-4 else unit
+
     def forward(self, embeddings: Tensor) -> Tensor:
         points = (embeddings - self.centre) @ self.whitening
         nearest = (self.means.square().sum(1) - 2 * points @ self.means.T).argmin(1)
         return (points - self.means[nearest]).square().sum(1).sqrt()
 
 
-class Decision(nn.Module):
-    """From logits and distances to probabilities, the chosen class, and whether the image is turned away."""
+class Verdict(NamedTuple):
+    probabilities: Tensor
+    chosen: Tensor  # the best guess
+    is_far: Tensor  # whether the answer is unknown all the same
 
-    shift: Tensor
+    @property
+    def answers(self) -> np.ndarray:
+        """The labels that the user gets, with -1 for unknown."""
+        return np.where(self.is_far.numpy(), -1, self.chosen.numpy())
+
+
+class Decision(nn.Module):
+    """The one rule from logits and distances to an answer. Every score, `predict`, `find` and the export call it."""
+
+    offsets: Tensor
     boosts: Tensor
+    limits: Tensor
 
     def __init__(
         self, calibration: Calibration, classes: Sequence[str], counts: np.ndarray, prior: str | None = None
@@ -70,14 +110,25 @@ class Decision(nn.Module):
         points = calibration.operating_points
         if points and prior is not None:
             raise TailwiseError("This model has operating points, which another prior would undo. Leave out --prior.")
-        self.temperature, self.limit = calibration.temperature, calibration.limit
-        self.register_buffer("shift", calibration.shift(counts, prior))
+        self.temperature, self.has_limits = calibration.temperature, calibration.limit is not None
+        offsets = calibration.shift(counts, prior)
+        if prior is None:  # in the logits' own units, so that no temperature changes a label
+            offsets += torch.from_numpy(calibration.prior_share * np.log(np.maximum(counts, 1)) / self.temperature)
+        self.register_buffer("offsets", offsets)
         self.register_buffer("boosts", torch.tensor([points[c].boost if c in points else 0.0 for c in classes]))
+        self.register_buffer("limits", torch.from_numpy(calibration.limits(classes)).float())
 
-    def forward(self, logits: Tensor, distances: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        scaled = logits / self.temperature + self.shift
-        is_far = distances < 0 if self.limit is None else distances > self.limit
-        return scaled.softmax(1), (scaled + self.boosts).argmax(1), is_far
+    def evidence(self, logits: Tensor) -> Tensor:
+        """Log probabilities, up to a constant for each image."""
+        return logits / self.temperature + self.offsets
+
+    def preferences(self, logits: Tensor) -> Tensor:
+        """The highest is chosen."""
+        return self.evidence(logits) + self.boosts
+
+    def forward(self, logits: Tensor, distances: Tensor) -> Verdict:
+        chosen = self.preferences(logits).argmax(1)
+        return Verdict(self.evidence(logits).softmax(1), chosen, distances > self.limits[chosen])
 
 
 class Response(NamedTuple):
@@ -96,7 +147,7 @@ class Predictor(nn.Module):
 
     def forward(self, pixels: Tensor) -> Response:
         """Takes (N, H, W, 3) 8-bit pixels."""
-        return self.respond(self.body(pixels.permute(0, 3, 1, 2).float()))
+        return self.respond(self.body(pixels.float().permute(0, 3, 1, 2)))
 
     def respond(self, examples: Tensor) -> Response:
         """The rest of the road, from what the network learnt from: embeddings, or (N, 3, H, W) pixels."""

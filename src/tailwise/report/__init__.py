@@ -9,7 +9,7 @@ import jinja2
 
 from tailwise.common import files
 from tailwise.common.errors import TailwiseError
-from tailwise.metrics.scores import GROUPS, main_split
+from tailwise.metrics.scores import GROUPS, forecast, main_split
 from tailwise.report import figures, schema
 from tailwise.store.records import METRICS, REPORT, Damaged, Records
 
@@ -17,6 +17,7 @@ PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader("tailwise.report", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
 PAGES.filters["percent"] = lambda value: "–" if value is None else f"{value:.1%}"
+PAGES.filters["forecast"] = forecast
 PAGES.filters["number"] = "{:,}".format
 
 

@@ -147,6 +147,7 @@ class Validating(Options):
 
     validation: float = Field(0, ge=0, lt=1)
     refit: bool = False
+    always_answer: bool = False  # whether the model goes without a rule for unknown images, as in a benchmark
     seed: int = Field(0, ge=0, lt=2**63)
 
 

@@ -14,6 +14,8 @@ _HASHES = ("content", "pixels")
 def save(entries: np.ndarray) -> bytes:
     columns = {name: np.ascontiguousarray(entries[name]) for name in ENTRY.names or () if name not in _TEXTS}
     columns |= {name: columns[name].view(np.uint8) for name in _HASHES}
+    if not columns["sampled"].any():  # a model's fingerprint must not change with a column that it does not use
+        del columns["sampled"]
     texts = json.dumps({name: entries[name].tolist() for name in _TEXTS})
     return safetensors.numpy.save(columns | {"texts": np.frombuffer(texts.encode(), np.uint8)})
 

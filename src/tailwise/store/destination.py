@@ -18,7 +18,7 @@ from tailwise.store.trained import Trained
 
 PHASES = "phase-[0-9]*"
 _LOCK = ".tailwise.lock"
-_MAY_CHANGE = {*Runtime.model_fields, *Reading.model_fields, "evaluate_every"}
+_MAY_CHANGE = {*Runtime.model_fields, *Reading.model_fields, "evaluate_every", "always_answer"}
 
 
 def check_folder(path: Path) -> None:

@@ -50,7 +50,8 @@ def fingerprint(trained: Trained) -> str:
     """Of a model of format 1, only the weights count, as the runs that began from it have recorded."""
     entries, content = trained.catalogue.entries, safetensors.torch.save(on_host(trained.network.state_dict()))
     if any(entries["content"]):
-        content += trained.calibration.model_dump_json().encode() + catalogues.save(entries)
+        unused = {name for name in ("class_limits", "prior_share") if not getattr(trained.calibration, name)}
+        content += trained.calibration.model_dump_json(exclude=unused).encode() + catalogues.save(entries)
     return digest(content)
 
 
@@ -68,6 +69,8 @@ def write(trained: Trained, folder: Path) -> None:
     if not trained.is_shared:
         contents["memory"] = safetensors.numpy.save({"images": catalogue.store.values()})
         contents["catalogue"] = catalogues.save(catalogue.entries)
+    if trained.samples and not trained.is_shared:
+        contents["samples"] = safetensors.numpy.save({key.decode(): value for key, value in trained.samples.items()})
     if trained.encoder and trained.encoder.adapters:
         contents["adapters"] = trained.encoder.adapters
     names: dict[str, Any] = {kind: f"{kind}-{digest(content)}.safetensors" for kind, content in contents.items()}
@@ -175,6 +178,7 @@ def _read(folder: Path) -> Trained:
         encoder = Encoder(architecture, source, manifest.encoder_precision, adapters, manifest.layers_in_float)
     state = safetensors.torch.load(_verified(folder / manifest.weights))
     novelty = {name.removeprefix(_NOVELTY): state.pop(name) for name in list(state) if name.startswith(_NOVELTY)}
+    samples = safetensors.numpy.load(_verified(folder / manifest.samples)) if manifest.samples else {}
     return Trained(
         encoder=encoder,
         catalogue=_catalogue(folder, manifest, encoder),
@@ -187,6 +191,7 @@ def _read(folder: Path) -> Trained:
         run=manifest.run.model_dump(),
         records=Records.salvage(folder),
         folder=folder.resolve(),
+        samples={key.encode(): pixels for key, pixels in sorted(samples.items())},
         origin=manifest.backbone_origin,
         is_shared=manifest.memory is None,
     )

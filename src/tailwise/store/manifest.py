@@ -12,7 +12,7 @@ from tailwise.settings import Architecture
 
 FORMAT = 3
 DIGITS = 16
-TENSOR_FILE = rf"^(weights|memory|catalogue|backbone|adapters)-[0-9a-f]{{{DIGITS}}}\.safetensors$"
+TENSOR_FILE = rf"^(weights|memory|catalogue|backbone|adapters|samples)-[0-9a-f]{{{DIGITS}}}\.safetensors$"
 _TensorFile = Annotated[str, StringConstraints(pattern=TENSOR_FILE)]
 
 
@@ -43,6 +43,7 @@ class Manifest(BaseModel):
     catalogue: _TensorFile | None  # None there, and as format 1 is read
     backbone: _TensorFile | None = None
     adapters: _TensorFile | None = None
+    samples: _TensorFile | None = None
     backbone_config: dict[str, Any] | None = None
     backbone_origin: Origin = Origin()
     run: Run

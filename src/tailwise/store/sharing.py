@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from tailwise.audit import copies
 from tailwise.common import files
 from tailwise.common.errors import TailwiseError, some
+from tailwise.data import copies
 from tailwise.data.catalogue import blank_entries
 from tailwise.networks.backbones.origin import public_name
 from tailwise.networks.rules import NearestMean

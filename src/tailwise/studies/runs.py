@@ -109,6 +109,7 @@ def _run(name: str, given: dict[str, Any], number: int, scale: float, data: Data
     with blaming(name):
         recipe = str(given.pop("recipe", "frozen"))
         given.setdefault("keep_copies", True)  # the papers learn and score every image
+        given.setdefault("always_answer", True)
         arguments = {key: given.pop(key) for key in Protocol.model_fields if key in given}
         if arguments and "tasks" not in arguments:
             raise TailwiseError("`base` and `order` are for streams, which also need `tasks`.")
@@ -124,10 +125,11 @@ def _run(name: str, given: dict[str, Any], number: int, scale: float, data: Data
 
     # Defaults are left out, so that a setting added by a later release renames no run.
     settings = resolved.main.settings
-    implied = {*Runtime.model_fields, "variant", "keep_copies"}
+    implied = {*Runtime.model_fields, "variant", "keep_copies", "always_answer"}
     decisive: dict[str, Any] = {
         "settings": settings.model_dump(mode="json", exclude=implied, exclude_defaults=True)
-        | ({} if settings.keep_copies else {"keep_copies": False}),
+        | ({} if settings.keep_copies else {"keep_copies": False})
+        | ({} if settings.always_answer else {"always_answer": False}),
         "method": resolved.main.method.model_dump(mode="json", exclude_defaults=True),
         "protocol": protocol and protocol.model_dump(),
         "levels": source.name if source else group_levels,

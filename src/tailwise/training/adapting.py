@@ -36,6 +36,7 @@ from tailwise.training.plan import Plan
 LEAST_EPOCH = 1000  # images, however small the `epoch_share`
 _ON_CURVE = 500  # held-out images that each epoch is scored on
 _FOR_CENTRE = 64  # images
+_FEWEST_OF_EACH_KIND = 30  # held-out images
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,14 @@ class Adapted:
     plan: Plan  # whose encoder has the adapters
     checkpoint: Checkpoint
     learnt: np.ndarray  # the hashes of the pixels that they learnt from
+    sampled: np.ndarray  # and of those that were kept from them by chance alone
     levels: Mapping[str, int]
 
     def encode(self, listings: Mapping[str, Listing]) -> Arrival:
         arrival = encoding.encode(listings, self.plan)
-        is_learnt = np.isin(arrival.training.entries["pixels"], self.learnt)
-        return replace(arrival, training=arrival.training.marked(is_learnt, adapted=True))
+        marks = {"adapted": self.learnt, "sampled": self.sampled}
+        masks = {mark: np.isin(arrival.training.entries["pixels"], hashes) for mark, hashes in marks.items()}
+        return replace(arrival, training=arrival.training.marked(slice(None), **masks))
 
 
 def adapt(plan: Plan, frozen: Arrival, destination: Destination) -> Adapted:
@@ -59,12 +62,12 @@ def adapt(plan: Plan, frozen: Arrival, destination: Destination) -> Adapted:
     run, hashes = plan.as_run(digest(catalogue.select(is_new)), None), catalogue.entries["pixels"].astype(str)
     if finished := destination.finished(run):
         entries = finished.catalogue.entries
-        learnt = entries["pixels"][entries["adapted"]]
-        return Adapted(replace(plan, encoder=finished.encoder), Checkpoint(None, run), learnt, {})
+        learnt, sampled = (entries["pixels"][entries[mark]] for mark in ("adapted", "sampled"))
+        return Adapted(replace(plan, encoder=finished.encoder), Checkpoint(None, run), learnt, sampled, {})
     checkpoint = destination.checkpoint(run)
     if "held_out" not in checkpoint.run:  # it is kept, since another machine's embeddings might split otherwise
-        held = lesson.held_out(catalogue, is_new, plan) if plan.settings.validation else np.zeros_like(is_new)
-        checkpoint.run = run | {"held_out": ranks.gathered(hashes[held].tolist())[0]}
+        masks = zip(("held_out", "sampled"), _held_out(catalogue, is_new, plan), strict=True)
+        checkpoint.run = run | {name: ranks.gathered(hashes[mask].tolist())[0] for name, mask in masks}
     held = is_new & np.isin(hashes, checkpoint.run["held_out"])
     held &= np.isin(catalogue.labels, catalogue.labels[is_new & ~held])  # copies may have taken a whole class along
     taught = fitting.in_own_order(catalogue.select(is_new & ~held))
@@ -74,7 +77,25 @@ def adapt(plan: Plan, frozen: Arrival, destination: Destination) -> Adapted:
     log.info("The adapters are fixed now, and become part of the encoder.")
     encoder = replace(plan.encoder, adapters=adapters).in_float(plan.hardware.precision)
     plan = speeding.chosen(replace(plan, encoder=encoder), frozen.originals[0].listing)
-    return Adapted(plan, checkpoint, taught.entries["pixels"], dict(zip(taught.classes, levels.tolist(), strict=True)))
+    sampled = np.array(checkpoint.run.get("sampled", ()), dtype=bytes)
+    by_class = dict(zip(taught.classes, levels.tolist(), strict=True))
+    return Adapted(plan, checkpoint, taught.entries["pixels"], sampled, by_class)
+
+
+def _held_out(catalogue: Catalogue, among: np.ndarray, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that the adapters must not learn, and the half of those that is drawn without regard to look-alikes.
+
+    Whole sets of look-alikes are mostly small ones, and so unusual images. Alone, they would give a gloomy forecast.
+    """
+    settings, none = plan.settings, np.zeros_like(among)
+    if not settings.validation:
+        return none, none
+    is_few = among.sum() * settings.validation < 2 * _FEWEST_OF_EACH_KIND
+    if is_few or settings.keep_copies or not settings.refit or any(catalogue.entries["group"]):
+        return lesson.held_out(catalogue, among, plan), none
+    half = replace(plan, settings=settings.model_copy(update={"validation": settings.validation / 2}))
+    sampled = lesson.held_out(catalogue, among, half, by_look=False)
+    return sampled | lesson.held_out(catalogue, among & ~sampled, half), sampled
 
 
 def digest(catalogue: Catalogue) -> str:

@@ -1,62 +1,104 @@
-"""Step 7: the temperature, the limit for unknown images, and the operating points."""
+"""Step 7: the temperature, the limits for unknown images, the balance of the classes, and the operating points."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
+from tailwise.data import copies
 from tailwise.data.catalogue import Catalogue
-from tailwise.evaluation import calibration, novelty
+from tailwise.evaluation import balance, calibration, novelty
 from tailwise.evaluation.answers import Answers
 from tailwise.networks.predictor import Calibration, Novelty
+from tailwise.store.trained import Trained
 from tailwise.training import fitting
+from tailwise.training.plan import Plan
 
 
-def novelty_of(catalogue: Catalogue) -> Novelty | None:
+def for_novelty(learnt: Catalogue) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The arguments of `novelty.fit`, from rows that are all stored."""
+    vectors = learnt.examples().values()
+    return vectors, *novelty.anonymous(vectors, learnt.labels, copies.pictures_by_class(learnt))
+
+
+def novelty_of(catalogue: Catalogue, plan: Plan) -> Novelty | None:
     """Without embeddings of some class, its images would all seem unknown."""
-    if not fitting.has_every_class(catalogue):
+    if plan.settings.always_answer or not fitting.has_every_class(catalogue):
         return None
-    examples = fitting.in_own_order(catalogue).examples()
-    return novelty.fit(examples.values(), examples.labels)
+    return novelty.fit(*for_novelty(fitting.in_own_order(catalogue)))
 
 
-def limit(*distances: np.ndarray) -> float | None:
-    """The most lenient of the limits that several sets of images call for."""
-    return max(filter(None, map(novelty.limit, distances)), default=None)
-
-
-def calibrate(
-    own: Calibration,
-    earlier: Calibration | None,
-    answers: Answers | None,
-    recalls: Mapping[str, float],
-    *,
-    is_own: bool,
+def with_limits(
+    own: Calibration, sources: Iterable[tuple[np.ndarray, Catalogue]], earlier: Trained | None, *, keep: bool = False
 ) -> Calibration:
-    """`own` with a temperature, and with the `recalls` that the `earlier` model had.
+    """The widest that any of the `sources` of distances calls for.
 
-    Where the answers are too few, the earlier temperature stands in unless the network `is_own`.
+    None is narrower than the `earlier` model's, if the user fitted those or they are to `keep`.
     """
-    fitted = answers and calibration.temperature(answers, own)
-    changes: dict[str, Any] = {"temperature": fitted or (earlier.temperature if earlier and not is_own else 1.0)}
+    own = own.model_copy(update={"limit": None, "class_limits": {}})
+    for distances, images in sources:
+        own = calibration.with_limits(own, distances, images)
+    if own.limit is None:
+        log.warning("Under ten images can be held out, so this model cannot tell what is unknown, and always answers.")
+    if earlier is None or earlier.novelty is None:
+        return own
+    given, unit = earlier.calibration, earlier.novelty.unit
+    # A limit on another scale may be from a covariance of next to nothing. It stays only if something rests on it.
+    if given.is_from_user or (keep and (unit == 1 or given.operating_points)):
+        return own.widened(
+            (given.limit or 0) / unit, {name: limit / unit for name, limit in given.class_limits.items()}
+        )
+    return own
+
+
+def with_balance(own: Calibration, plan: Plan, answers: Answers | None, counts: np.ndarray) -> Calibration:
+    """Only for a head that has corrected its logits for the sizes of the classes."""
+    if answers is None or not plan.encoder or own.learnt_counts or plan.method.has_own_rule:
+        return own
+    if share := balance.prior_share(answers.logits.numpy(), answers.labels, counts):
+        log.info(
+            f"The smallest classes drew in held-out images of the others, so {share:.0%} of the correction for the "
+            "classes' sizes is taken back. `--prior uniform` applies all of it."
+        )
+    return own.model_copy(update={"prior_share": share})
+
+
+def with_temperature(
+    own: Calibration, earlier: Calibration | None, answers: Answers | None, *, is_own: bool
+) -> Calibration:
+    """Where the answers are too few, the `earlier` temperature stands in unless the network `is_own`."""
     if earlier and earlier.is_from_user:
         log.info("The confidence stays as you calibrated it. After a large change, run `tailwise calibrate` again.")
-        wider = own.limit and max(own.limit, earlier.limit or 0)
-        changes = {"temperature": earlier.temperature, "limit": wider, "is_from_user": True}
-    result = own.model_copy(update=changes)
-    kept = {}
-    for name, recall in recalls.items():
-        if reason := calibration.shortfall(answers, name, recall):
-            log.warning(f"Dropping an operating point: {reason}. Set it again with `tailwise calibrate`.")
-        else:
-            kept[name] = recall
-    if not kept or answers is None:
-        return result
+        return own.model_copy(update={"temperature": earlier.temperature, "is_from_user": True})
+    fitted = answers and calibration.temperature(answers, own)
+    return own.model_copy(update={"temperature": fitted or (earlier.temperature if earlier and not is_own else 1.0)})
+
+
+def check_points(earlier: Calibration, counts: Mapping[str, int]) -> None:
+    """Refuse a change after which at most so many images of each class can check an operating point."""
+    for name, point in earlier.operating_points.items():
+        if reason := calibration.shortfall(counts.get(name, 0), name, point.recall):
+            raise _lost(f"Too few images: {reason}.")
+
+
+def with_points(
+    own: Calibration, earlier: Calibration | None, answers: Answers | None, counts: np.ndarray
+) -> Calibration:
+    """With the `earlier` model's operating points, set anew."""
+    if earlier is None or not (recalls := {name: point.recall for name, point in earlier.operating_points.items()}):
+        return own
+    check_points(earlier, answers.of.images.sizes if answers else {})
+    assert answers is not None
     log.info("The model's operating points are set anew, on the validation images.")
     try:
-        return calibration.with_recalls(result, answers, kept)
+        return calibration.with_recalls(own, answers, counts, recalls)
     except TailwiseError as error:
-        log.warning(f"Dropping the operating points. {error}")
-        return result
+        raise _lost(str(error)) from error
+
+
+def _lost(reason: str) -> TailwiseError:
+    return TailwiseError(
+        f"This change would lose an operating point. {reason} Remove it first with `tailwise calibrate MODEL --recall "
+        "CLASS 0 --out OTHER`, change that model, and then set it again on images of your own."
+    )

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from tailwise.audit import copies
 from tailwise.common.progress import log
-from tailwise.data.catalogue import GROUPS_JOIN, IN_CONFLICT, LEARNT, Catalogue
+from tailwise.data import copies
+from tailwise.data.catalogue import GROUPS_JOIN, IN_CONFLICT, Catalogue
 from tailwise.data.examples import Embeddings
 from tailwise.evaluation.answers import Scored
 
@@ -51,7 +51,8 @@ def _settle(entries: np.ndarray, first: int, is_kept: np.ndarray, refill: bool) 
         is_kept[rows], repeated = False, repeated + len(arrived) - len(by_label)
         groups = {group for text in entries["group"][rows] for group in text.split(GROUPS_JOIN)}
         entries["group"][rows] = GROUPS_JOIN.join(sorted(groups - {""}))
-        entries["adapted"][rows] = entries["adapted"][rows].any()
+        for mark in ("adapted", "sampled"):
+            entries[mark][rows] = entries[mark][rows].any()
         if len(by_label) > 1:  # what was known stays, and the rest waits for a correction
             waiting = [row for label, row in by_label.items() if label not in entries["label"][settled]]
             is_kept[settled + waiting], entries["status"][waiting] = True, IN_CONFLICT
@@ -116,22 +117,22 @@ def _recognised(old: Catalogue, new: Catalogue) -> Catalogue:
     return old
 
 
-def unlearnt(scored: Scored, catalogue: Catalogue, split: str) -> Scored:
-    """Without the images that the model has learnt, which would flatter it. If that is all of them, it is said."""
-    images, learnt = scored.images.entries, catalogue.entries[catalogue.entries["status"] == LEARNT]
-    numbers = copies.alike(np.concatenate([images, learnt]))
-    labelled = set(zip(numbers[len(images) :].tolist(), learnt["label"], strict=True))
+def are_learnt(images: Catalogue, catalogue: Catalogue) -> np.ndarray:
+    """A mask of the `images` that the model has learnt, or a copy of."""
+    entries, learnt = images.entries, catalogue.entries[catalogue.is_learnt]
+    numbers = copies.alike(np.concatenate([entries, learnt]))
+    labelled = set(zip(numbers[len(entries) :].tolist(), learnt["label"], strict=True))
     # A near copy under another label may be the same scene with the one detail that matters.
-    is_learnt = np.array(
-        [pair in labelled for pair in zip(numbers.tolist(), images["label"], strict=False)], dtype=bool
-    )
-    is_learnt |= copies.among(images, learnt, roughly=False)
-    count = int(is_learnt.sum())
-    if count and count == len(images):
-        log.warning(f"The model has learnt all {count:,} {split} images, so their score says nothing of new ones.")
-        return replace(scored, already_learnt=count, is_learnt=True)
-    if count:
+    is_near = np.array([pair in labelled for pair in zip(numbers.tolist(), entries["label"], strict=False)], dtype=bool)
+    return is_near | copies.among(entries, learnt, roughly=False)
+
+
+def unlearnt(scored: Scored, catalogue: Catalogue, split: str) -> Scored:
+    """Without the images that the model has learnt, which would flatter it."""
+    is_learnt = are_learnt(scored.images, catalogue)
+    if count := int(is_learnt.sum()):
+        first = scored.images.entries["name"][is_learnt][0]
         log.warning(
-            f"Not scoring {count:,} {split} images that the model has learnt, such as {images['name'][is_learnt][0]}."
+            f"Not scoring {count:,} of {len(is_learnt):,} {split} images: the model has learnt them, such as {first}."
         )
     return replace(scored.select(~is_learnt), already_learnt=count)

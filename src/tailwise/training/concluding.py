@@ -13,10 +13,10 @@ from tailwise.data.examples import Embeddings
 from tailwise.evaluation.answers import Answers, Scored, answer, gathered, responses
 from tailwise.metrics.analyses import alignment
 from tailwise.metrics.scores import main_split
-from tailwise.networks.predictor import Calibration, Predictor
+from tailwise.networks.predictor import Calibration, Decision, Predictor
 from tailwise.store.records import Records
 from tailwise.store.trained import Trained
-from tailwise.training import calibrating, recording, validating
+from tailwise.training import calibrating, fitting, recording, sampling, speeding, validating
 from tailwise.training.fitting import Fit
 from tailwise.training.lesson import Lesson, held_rows
 from tailwise.training.plan import Plan
@@ -31,40 +31,46 @@ def conclude(
     parent: Trained | None,
     run: dict[str, Any],
     history: list[dict[str, Any]],
-    recalls: Mapping[str, float],
-    kept: Calibration | None = None,
+    *,
+    is_same: bool = False,
 ) -> Trained:
-    """`kept` is a calibration that still holds, because the network is the same."""
-    catalogue, start = lesson.catalogue, lesson.start
+    """The `parent`'s calibration has the classes' new names. If the network `is_same`, that still holds."""
+    catalogue, start, counts = lesson.catalogue, lesson.start, lesson.catalogue.counts
 
     # Validate.
     dealt = Folds.of(plan, lesson) if isinstance(catalogue.store, Embeddings) else None
     earlier = for_editing(parent, plan.settings) if parent and start and dealt else None
     of_all = validating.forecast(plan, lesson, dealt, earlier)
     forecast = of_all and of_all.without_adapted(catalogue)
-    novelty = calibrating.novelty_of(catalogue)
+    novelty = calibrating.novelty_of(catalogue, plan)
     predictor = Predictor(None, fit.network, novelty)
+    given = answer(predictor, lesson.scored["validation"], plan.exact) if "validation" in lesson.scored else None
+    unseen = given or (forecast.answers if forecast else None)
+
+    # Calibrate.
+    before = parent.calibration if parent else None
+    calibration = before if before and is_same else Calibration(learnt_counts=fit.learnt_counts)
+    if dealt and novelty:
+        seen = [dealt.fair_distances(catalogue), *([(given.distances.numpy(), given.of.images)] if given else [])]
+        calibration = calibrating.with_limits(calibration, seen, parent, keep=is_same)
+    else:
+        calibration = calibration.model_copy(update={"limit": None, "class_limits": {}})
+    if not is_same:
+        # A head that is cross-validated owes nothing to its history.
+        is_own = bool(fitting.has_every_class(catalogue) and plan.settings.validation and plan.settings.refit)
+        calibration = calibrating.with_balance(calibration, plan, unseen, counts)
+        calibration = calibrating.with_temperature(calibration, before, unseen, is_own=is_own)
+        calibration = calibrating.with_points(calibration, before, unseen, counts)
+
+    # Score.
+    lesson = speeding.with_close_calls_settled(
+        plan, lesson, predictor, Decision(calibration, catalogue.classes, counts)
+    )
     heard = {split: list(responses(predictor, scored.images, plan.exact)) for split, scored in lesson.scored.items()}
     direct = {split: gathered(scored, heard[split]) for split, scored in lesson.scored.items()}
     answers = dict(direct)
-    given = answers.get("validation")
-    if given and given.of.is_learnt and forecast:
-        given = None
     if forecast and not given:
-        answers["validation"] = forecast.answers
-
-    # Calibrate.
-    distances = [given.distances.numpy()] if given and novelty else []
-    if dealt and novelty:
-        distances.append(dealt.distances[~catalogue.is_known_to_adapters[dealt.rows]])
-    own = Calibration(learnt_counts=fit.learnt_counts, limit=calibrating.limit(*distances))
-    # A head that is cross-validated owes nothing to its history.
-    is_own = bool(novelty and plan.settings.validation and plan.settings.refit)
-    unseen = answers["validation"] if "validation" in answers and not answers["validation"].of.is_learnt else None
-    if kept:
-        calibration = kept.model_copy(update={"limit": kept.limit or own.limit})
-    else:
-        calibration = calibrating.calibrate(own, parent.calibration if parent else None, unseen, recalls, is_own=is_own)
+        answers["validation"] = validating.to_report(plan, lesson, dealt, forecast.answers, earlier)
     arrivals = np.full(len(catalogue.classes), lesson.number)
     if start:
         arrivals[: len(start.arrivals)] = start.arrivals
@@ -79,6 +85,7 @@ def conclude(
         phases=lesson.number,
         run=run,
         records=Records(),
+        samples=sampling.chosen(plan, lesson, parent),
         folder=parent.folder if parent else None,
         origin=parent.origin if parent else plan.origin,
     )
@@ -117,11 +124,11 @@ def _sources(
     """The images that can show what a phase has changed, the most telling first."""
     assert lesson.start is not None
     decision, known = trained.decision(), len(lesson.start.classes)
-    predictor, catalogue = Predictor(None, trained.network, None), lesson.catalogue
+    predictor, catalogue = Predictor(None, trained.network, trained.novelty), lesson.catalogue
 
     def compared(answers: Answers, before: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         assert before is not None
-        return answers.labels, before, decision(answers.logits, answers.distances)[1].numpy()
+        return answers.labels, before, decision(answers.logits, answers.distances).answers
 
     def of(answers: Answers) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return compared(answers, validating.before(plan, lesson.start, answers.of))

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tailwise.audit import copies
 from tailwise.common.errors import TailwiseError
 from tailwise.common.escaping import for_spreadsheet
 from tailwise.common.progress import log
-from tailwise.data import names, typos
+from tailwise.data import copies, names, typos
 from tailwise.data.catalogue import LEARNT, Catalogue
 from tailwise.data.examples import Embeddings
 from tailwise.data.readers import for_scoring, formats, opening, tables, words

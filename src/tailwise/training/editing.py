@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tailwise.audit import copies
 from tailwise.common.errors import TailwiseError, some
 from tailwise.common.progress import log
-from tailwise.data import cache, names, typos
+from tailwise.data import cache, copies, names, typos
 from tailwise.data.catalogue import IN_CONFLICT, LEARNT, Catalogue
 from tailwise.engine.checkpoint import Checkpoint
 from tailwise.engine.loop import Loop
@@ -65,17 +64,14 @@ def edit(
             "The network's weights have learnt from the images that were removed, and cannot unlearn them. To be "
             "rid of that too, train anew without them."
         )
-    recalls: dict[str, float] = {}
-    for name, point in parent.calibration.operating_points.items():
-        if (name := renamed.get(name, name)) in catalogue.classes:
-            recalls[name] = max(point.recall, recalls.get(name, 0))
     # With no start, the validation is that of a model trained once on what is left.
     once = lesson.with_scored(replace(task, start=None, number=parent.phases), {})
     if not fitting.has_every_class(catalogue):
         plan = replace(plan, settings=plan.settings.model_copy(update={"refit": False}))
-    points = {renamed.get(name, name): point for name, point in parent.calibration.operating_points.items()}
-    kept = parent.calibration.model_copy(update={"operating_points": points}) if only_names_change else None
-    trained = conclude(plan, once, fit, parent, run, checkpoint.history, recalls, kept)
+    earlier = parent.calibration.renamed(renamed, dropped)
+    trained = conclude(
+        plan, once, fit, replace(parent, calibration=earlier), run, checkpoint.history, is_same=only_names_change
+    )
     trained.records.metrics["settings"] = run["settings"]
     if len(marks := np.concatenate([marks, old.entries[is_forgotten]])):
         cache.forget(marks["content"].tolist(), marks["pixels"].tolist())

@@ -17,6 +17,7 @@ from tailwise.data.decode import Loaded, decode, decode_into, readable
 from tailwise.data.embedding import Embed, embed_listing
 from tailwise.data.listing import Files, Listing
 from tailwise.data.pictures import opens
+from tailwise.data.readers import matched
 from tailwise.engine.hardware import Hardware
 from tailwise.engine.inference import in_batches
 from tailwise.evaluation.answers import Scored
@@ -103,11 +104,8 @@ def to_score(
     encoder: Encoder | None,
     hardware: Hardware,
 ) -> tuple[Scored, Loaded]:
-    """Match the listing's classes to the model's by name. Other labels are reported, and never scored."""
-    listing = reading.respelt(listing, classes, options)
-    if others := reading.unknown_labels(listing, classes):
-        log.warning(f"Not scoring {sum(others.values()):,} images of unknown classes: {some(list(others))}.")
-    loaded = _load_enough(listing.with_classes(classes), options, framing, encoder, hardware)
+    listing, others = matched(listing, classes, options)
+    loaded = _load_enough(listing, options, framing, encoder, hardware)
     return Scored(loaded.catalogue, others), loaded
 
 

@@ -51,10 +51,15 @@ def has_every_class(catalogue: Catalogue) -> bool:
     return isinstance(catalogue.store, Embeddings) and bool(catalogue.memory.counts.all())
 
 
-def in_own_order(catalogue: Catalogue) -> Catalogue:
-    """The learnt and stored rows, and their classes, in an order that depends only on what the images are."""
+def own_order(catalogue: Catalogue) -> np.ndarray:
+    """The learnt and stored rows, in an order that depends only on what the images are."""
     rows = np.flatnonzero(catalogue.is_learnt & catalogue.is_stored)
-    ordered = catalogue.select(rows[np.argsort(catalogue.entries["pixels"][rows], kind="stable")])
+    return rows[np.argsort(catalogue.entries["pixels"][rows], kind="stable")]
+
+
+def in_own_order(catalogue: Catalogue) -> Catalogue:
+    """The rows of `own_order`, and their classes as they come in it."""
+    ordered = catalogue.select(own_order(catalogue))
     return replace(ordered, classes=tuple(dict.fromkeys(ordered.entries["label"])))
 
 

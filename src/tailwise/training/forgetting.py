@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tailwise.audit import copies
 from tailwise.common.errors import TailwiseError, some, unknown
 from tailwise.common.progress import log
+from tailwise.data import copies
 from tailwise.data.catalogue import Catalogue, blank_entries
 from tailwise.data.decode import blocks
 from tailwise.data.fingerprints import FINGERPRINT

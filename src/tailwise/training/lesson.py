@@ -6,14 +6,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
-from tailwise.audit import copies, look_alikes
+from tailwise.audit import look_alikes
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
+from tailwise.data import copies
 from tailwise.data.catalogue import HELD_OUT, Catalogue
 from tailwise.data.decode import Loaded
 from tailwise.evaluation import holdout
 from tailwise.evaluation.answers import Scored
 from tailwise.networks.classifier import Classifier
+from tailwise.networks.predictor import Calibration, Novelty
 from tailwise.store.trained import Trained
 from tailwise.training import cataloguing, reading
 from tailwise.training.encoding import Arrival
@@ -29,6 +31,9 @@ class Start:
     levels: np.ndarray
     arrivals: np.ndarray
     method: str
+    calibration: Calibration
+    counts: Mapping[str, int]
+    novelty: Novelty | None
 
     @classmethod
     def of(cls, parent: Trained, classes: Sequence[str], renamed: Mapping[str, str] | None = None) -> "Start | None":
@@ -52,6 +57,9 @@ class Start:
             parent.levels[firsts],
             parent.arrivals[firsts],
             method,
+            parent.calibration.model_copy(update={"learnt_counts": ()}),
+            dict(zip(classes, parent.catalogue.counts[firsts].tolist(), strict=False)),
+            parent.novelty,
         )
 
 
@@ -63,6 +71,14 @@ class Lesson:
     number: int = 1  # of the phase
     scored: Mapping[str, Scored] = field(default_factory=dict)
     originals: Sequence[Loaded] = ()
+
+    def most_to_validate(self, plan: Plan) -> dict[str, int]:
+        """How many images of each class can be scored without having been learnt, at most."""
+        if "validation" in self.scored:
+            return self.scored["validation"].images.sizes
+        if not (plan.settings.validation and plan.settings.refit):
+            return {}
+        return self.catalogue.select(self.catalogue.is_learnt & self.catalogue.is_stored).sizes
 
     def without(self, rows: np.ndarray) -> "Lesson":
         """For a trial that must not learn `rows`, a mask."""
@@ -91,8 +107,10 @@ def with_scored(lesson: Lesson, given: Mapping[str, Scored], *, keep_copies: boo
     splits = {"validation": Scored(held_rows(catalogue)), **given}
     for split, whole in splits.items():
         part = replace(whole, images=whole.images.with_classes(catalogue.classes))
+        if len(part.images) and not keep_copies:
+            part = cataloguing.unlearnt(part, catalogue, split)
         if len(part.images):
-            scored[split] = part if keep_copies else cataloguing.unlearnt(part, catalogue, split)
+            scored[split] = part
     return replace(lesson, scored=scored)
 
 
@@ -100,8 +118,11 @@ def held_rows(catalogue: Catalogue) -> Catalogue:
     return catalogue.select((catalogue.entries["status"] == HELD_OUT) & catalogue.is_stored)
 
 
-def held_out(catalogue: Catalogue, among: np.ndarray, plan: Plan) -> np.ndarray:
-    """A mask of the rows to set aside for validation, of those `among` that are stored."""
+def held_out(catalogue: Catalogue, among: np.ndarray, plan: Plan, *, by_look: bool = True) -> np.ndarray:
+    """A mask of the rows to set aside for validation, of those `among` that are stored.
+
+    Copies and groups stay together, and `by_look` so do look-alikes.
+    """
     adapted, reused = catalogue.entries["adapted"], np.zeros_like(among)
     is_free = among & catalogue.is_stored & ~catalogue.is_known_to_adapters
     if adapted.any() and among[adapted].all():  # adapters have just learnt these classes, and made the split
@@ -118,7 +139,9 @@ def held_out(catalogue: Catalogue, among: np.ndarray, plan: Plan) -> np.ndarray:
         if settings.keep_copies:
             pictures = np.arange(len(rows))
         else:
-            pictures = copies.alike(part.entries) if any(part.entries["group"]) else look_alikes.clusters(part)
+            pictures = (
+                look_alikes.clusters(part) if by_look and not any(part.entries["group"]) else copies.alike(part.entries)
+            )
         held[rows] = holdout.choose(part.examples(), pictures, part.entries["group"], settings)
         if not held.any():
             log.warning("There are too few images or groups to hold any out for validation.")

@@ -19,6 +19,7 @@ from tailwise.store.destination import Destination
 from tailwise.store.trained import Trained
 from tailwise.training import (
     adapting,
+    calibrating,
     choosing,
     corrections,
     encoding,
@@ -27,7 +28,6 @@ from tailwise.training import (
     lesson,
     preparing,
     reading,
-    speeding,
 )
 from tailwise.training.adapting import Adapted
 from tailwise.training.choosing import Request
@@ -85,6 +85,8 @@ def learn(
 ) -> Trained:
     """Learn what arrives on top of `parent`, which stays as it is, and write the result to `destination`."""
     task = lesson.prepare(plan, arrival, parent)
+    if parent:
+        calibrating.check_points(parent.calibration, task.most_to_validate(plan))
     plan = replace(plan, hardware=plan.hardware.with_kernels(plan.settings, plan.settings))
     if plan.head_is_open:
         plan = heads.chosen(plan, task)
@@ -102,11 +104,8 @@ def learn(
         fit = unchanged(plan, task, parent)
     else:
         fit = fitting.fit(plan, task, checkpoint)
-    task = speeding.with_close_calls_settled(plan, task, fit.network)
-    points = parent.calibration.operating_points if parent else {}
-    recalls = {name: point.recall for name, point in points.items() if name in task.catalogue.classes}
     run = run if adapted else checkpoint.run
-    return saved(conclude(plan, task, fit, parent, run, checkpoint.history, recalls), destination)
+    return saved(conclude(plan, task, fit, parent, run, checkpoint.history), destination)
 
 
 def _digest(plan: Plan, task: Lesson) -> str:

@@ -7,10 +7,10 @@ from tailwise.common.errors import TailwiseError, some, unknown
 from tailwise.common.progress import log
 from tailwise.data import cuts, names
 from tailwise.data.listing import MAX_CLASSES, Listing
-from tailwise.data.readers import read_whole
+from tailwise.data.readers import read_whole, respelt, unknown_labels
 from tailwise.data.readers.found import NoGroups
 from tailwise.memory import quota
-from tailwise.settings import Reading, Settings
+from tailwise.settings import Settings
 
 
 def read(
@@ -56,10 +56,6 @@ def cut(whole: Mapping[str, Listing], settings: Settings, known: Sequence[str] =
     return {"train": listing} | splits
 
 
-def respelt(listing: Listing, known: Sequence[str], reading: Reading) -> Listing:
-    return listing if reading.exact_labels else listing.respelt(known)
-
-
 def checked_classes(classes: Sequence[str], settings: Settings) -> list[str]:
     classes = list(dict.fromkeys(classes))
     if len(classes) < 2:
@@ -71,11 +67,3 @@ def checked_classes(classes: Sequence[str], settings: Settings) -> list[str]:
         for name in settings.levels.keys() - set(classes):
             raise unknown("class in `levels`:", name, classes)
     return classes
-
-
-def unknown_labels(listing: Listing, classes: Sequence[str]) -> dict[str, int]:
-    known, counts = set(classes), zip(listing.classes, listing.counts.tolist(), strict=True)
-    others = {name: count for name, count in counts if count and name not in known}
-    if sum(others.values()) == len(listing):
-        raise TailwiseError(f"None of the labels to score ({some(list(others))}) is a class ({some(classes)}).")
-    return others

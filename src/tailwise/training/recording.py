@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,12 @@ from tailwise.evaluation.answers import Answers
 from tailwise.metrics.analyses import weight_norms
 from tailwise.metrics.scores import main_split
 from tailwise.networks.predictor import Decision
+from tailwise.serving.answering import word_for_unknown
 from tailwise.settings import Framing
 from tailwise.store.manifest import versions
 from tailwise.store.trained import Trained
 from tailwise.training.plan import Plan
+from tailwise.training.validating import UNASKED
 
 _SHOWN, _THUMBNAIL = 24, 112
 
@@ -33,7 +36,10 @@ def of_answers(trained: Trained, answers: Mapping[str, Answers]) -> dict[str, An
         metrics["curves"] = scores.curves(answers[split], decision, counts)
     if "validation" in answers and (points := trained.calibration.operating_points):
         plain = Decision(trained.calibration.model_copy(update={"operating_points": {}}), trained.classes, counts)
-        without, with_ = scores.scores(answers["validation"], plain, counts), metrics["validation"]
+        without, with_ = (
+            scores.scores(replace(answers["validation"], of_alike=None), plain, counts),
+            metrics["validation"],
+        )
         metrics["operating_points"] = {
             name: {"target": point.recall, "before": without["classes"][name], "after": with_["classes"][name]}
             for name, point in points.items()
@@ -81,7 +87,7 @@ def extension(
     for age, key in (("new", "scored_on"), ("old", "old_scored_on")):
         record[key] = record["before"][age] = record["after"][age] = None
         for name, (labels, before, after) in sources.items():
-            if (rows := ((labels < known) == (age == "old")) & (before >= 0)).any():
+            if (rows := ((labels < known) == (age == "old")) & (before != UNASKED)).any():
                 record[key] = name
                 record["before"][age], record["after"][age] = (
                     float((part == labels)[rows].mean()) for part in (before, after)
@@ -92,16 +98,18 @@ def extension(
 
 def mistakes(trained: Trained, answers: Answers, originals: Sequence[Loaded]) -> list[dict[str, Any]]:
     """The most confident ones."""
-    probabilities, chosen, _ = (part.numpy() for part in trained.decision()(answers.logits, answers.distances))
+    verdict = trained.decision()(answers.logits, answers.distances)
+    probabilities, chosen, given = verdict.probabilities.numpy(), verdict.chosen.numpy(), verdict.answers
+    words = [*trained.classes, word_for_unknown(trained.classes)]
     confidence, entries = probabilities[np.arange(len(chosen)), chosen], answers.of.images.entries
-    wrong = np.flatnonzero(chosen != answers.labels)
+    wrong = np.flatnonzero(given != answers.labels)
     worst = wrong[np.argsort(-confidence[wrong], kind="stable")[:_SHOWN]]
     pictures = _thumbnails(entries["content"][worst], originals, trained.network.architecture)
     return [
         {
             "image": entries["name"][row],
             "label": entries["label"][row],
-            "predicted": trained.classes[chosen[row]],
+            "predicted": words[given[row]],
             "confidence": float(confidence[row]),
             "thumbnail": pictures.get(entries["content"][row], ""),
         }

@@ -6,7 +6,7 @@ encoder's: 8-bit rounding magnifies the last-bit differences between machines un
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -17,9 +17,8 @@ from tailwise.common.progress import log
 from tailwise.data.decode import readable_pixels
 from tailwise.data.listing import Listing
 from tailwise.evaluation.answers import Scored, answer
-from tailwise.networks.classifier import Classifier
 from tailwise.networks.encoder import Encoder
-from tailwise.networks.predictor import Predictor
+from tailwise.networks.predictor import Decision, Predictor
 from tailwise.serving.runner import Runner
 from tailwise.training import encoding
 from tailwise.training.lesson import Lesson
@@ -82,41 +81,57 @@ def _checked(plan: Plan, encoder: Encoder, pixels: np.ndarray) -> tuple[int, ...
     return None
 
 
-def with_close_calls_settled(plan: Plan, lesson: Lesson, network: Classifier) -> Lesson:
+def with_close_calls_settled(plan: Plan, lesson: Lesson, predictor: Predictor, decision: Decision) -> Lesson:
     """So that the scores are those of `predict`'s labels."""
     if plan.encoder is None or plan.encoder.precision != "int8":
         return lesson
     exact = replace(plan, encoder=plan.encoder.in_float())
-    return replace(
-        lesson, scored={split: _settled(exact, lesson, part, network) for split, part in lesson.scored.items()}
-    )
+    scored = {split: _settled(exact, lesson, part, predictor, decision) for split, part in lesson.scored.items()}
+    return replace(lesson, scored=scored)
 
 
-def _settled(exact: Plan, lesson: Lesson, scored: Scored, network: Classifier) -> Scored:
-    """Encode anew in float32, the closest calls first, until hardly any of the rest can be in doubt."""
+def _settled(exact: Plan, lesson: Lesson, scored: Scored, predictor: Predictor, decision: Decision) -> Scored:
+    """The close calls are those between two classes, and then those between a class and unknown."""
     examples = scored.images.examples().copy()
     images = replace(scored.images.marked(slice(None), slot=examples.rows), store=examples)
 
-    def logits(rows: np.ndarray) -> np.ndarray:
-        return answer(Predictor(None, network, None), Scored(images.select(rows)), exact.exact).logits.numpy()
+    def heard(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        answers = answer(predictor, Scored(images.select(rows)), exact.exact)
+        return ranks.gathered((decision.preferences(answers.logits).numpy(), answers.distances.numpy()))[0]
 
-    rough = ranks.gathered(logits(examples.rows))[0]
-    second, first = np.argsort(rough)[:, -2:].T
-    leads, moves = rough[examples.rows, first] - rough[examples.rows, second], np.zeros(0)
-    order = np.argsort(leads, kind="stable")
+    def encode(rows: np.ndarray) -> None:
+        for content, vector in _embedded(exact, lesson, images.entries["content"][rows]):
+            examples.stores[0][images.entries["content"] == content] = vector
+
+    second, first = np.argsort(heard(examples.rows)[0])[:, -2:].T
+
+    def leads(rows: np.ndarray) -> np.ndarray:
+        preferences, own = heard(rows)[0], np.arange(len(rows))
+        return preferences[own, first[rows]] - preferences[own, second[rows]]
+
+    def room(rows: np.ndarray) -> np.ndarray:
+        preferences, distances = heard(rows)
+        return 1 - distances / decision.limits.numpy()[preferences.argmax(1)]
+
     with progress.bar("Settling close calls in float32", None) as advance:
-        for start in range(0, len(order), _AT_A_TIME):
-            # How many of the rest would change sides, if 8 bits had moved them as they have moved these.
-            overturned = (start - np.searchsorted(np.sort(moves), leads[order[start:]])).sum() / max(1, 2 * start)
-            if start and overturned <= _UNSETTLED * len(order):
-                break
-            rows = order[start : start + _AT_A_TIME]
-            for content, vector in _embedded(exact, lesson, images.entries["content"][rows]):
-                examples.stores[0][images.entries["content"] == content] = vector
-            change, own = ranks.gathered(logits(rows))[0] - rough[rows], np.arange(len(rows))
-            moves = np.append(moves, np.abs(change[own, first[rows]] - change[own, second[rows]]))
-            advance(len(rows))
+        for margins in (leads, room) if decision.has_limits else (leads,):
+            for rows in _in_doubt(margins, examples.rows):
+                encode(rows)
+                advance(len(rows))
     return replace(scored, images=images)
+
+
+def _in_doubt(margins: Callable[[np.ndarray], np.ndarray], everything: np.ndarray) -> Iterator[np.ndarray]:
+    """Rows to encode anew, those whose `margins` are nearest 0 first, until hardly any of the rest can change sign."""
+    rough, moves = margins(everything), np.zeros(0)
+    order = np.argsort(np.abs(rough), kind="stable")
+    for start in range(0, len(order), _AT_A_TIME):
+        # How many of the rest would change sides, if 8 bits had moved them as they have moved these.
+        overturned = (start - np.searchsorted(np.sort(moves), np.abs(rough[order[start:]]))).sum() / max(1, 2 * start)
+        if start and overturned <= _UNSETTLED * len(order):
+            return
+        yield (rows := order[start : start + _AT_A_TIME])
+        moves = np.append(moves, np.abs(margins(rows) - rough[rows]))
 
 
 def _embedded(plan: Plan, lesson: Lesson, contents: np.ndarray) -> Iterator[tuple[bytes, np.ndarray]]:

@@ -84,7 +84,7 @@ def _stream(resolved: plan.Plan, data: Any, test: Any, whole: Destination, proto
         resolved, adapted = replace(resolved, adapters=None), None
         records.append(trained.records.metrics)
         if split not in records[-1]:
-            raise TailwiseError("The first task has too few images to score any. Pass --test.")
+            raise TailwiseError("The first task has no image to score that it has not learnt. Pass others as --test.")
         log.info(f"Accuracy on all {len(trained.classes)} classes so far: {records[-1][split]['accuracy']:.1%}")
 
     metrics = summarise(arrivals, [record[split] for record in records])

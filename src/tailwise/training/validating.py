@@ -4,23 +4,26 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from tailwise.audit import look_alikes
 from tailwise.common import progress, ranks
 from tailwise.common.progress import log
+from tailwise.data import copies
 from tailwise.data.catalogue import Catalogue
 from tailwise.evaluation import folds, novelty
 from tailwise.evaluation.answers import Answers, Scored, answer
 from tailwise.networks.classifier import Classifier
-from tailwise.networks.predictor import Predictor
-from tailwise.training import fitting
+from tailwise.networks.predictor import Decision, Predictor
+from tailwise.training import calibrating, fitting, resolving
 from tailwise.training.lesson import Lesson, Start, held_out
 from tailwise.training.plan import Plan
 
+UNASKED = -2  # in place of a label from before a phase, where there was no network to give one
 _MOST_LOGITS = 2**28
 _CROSS_VALIDATED = (
-    "The validation scores are from a cross-validation that keeps look-alike images together. The saved model also "
-    "learnt from the validation images."
+    "The validation scores are from a cross-validation that keeps groups and look-alike images together. The saved "
+    "model also learnt from the validation images."
 )
 _ADAPTED = (
     "The validation scores are from a cross-validation, of those images only that the adapters did not learn. The "
@@ -38,33 +41,58 @@ class Folds:
 
     @classmethod
     def of(cls, plan: Plan, lesson: Lesson) -> "Folds":
-        catalogue = lesson.catalogue
-        rows = np.flatnonzero(catalogue.is_learnt & catalogue.is_stored)
-        rows = rows[np.argsort(catalogue.entries["pixels"][rows], kind="stable")]
-        part = catalogue.select(rows)
-        clusters = look_alikes.clusters(part)
+        rows = fitting.own_order(lesson.catalogue)
+        return cls._dealt(plan, lesson, rows, look_alikes.clusters(lesson.catalogue.select(rows)))
+
+    def with_look_alikes_parted(self, plan: Plan, lesson: Lesson) -> "Folds | None":
+        """None if no look-alikes are together."""
+        clusters = copies.related(lesson.catalogue.select(self.rows))
+        return self._dealt(plan, lesson, self.rows, clusters) if clusters.max() > self.clusters.max() else None
+
+    def fair_distances(self, catalogue: Catalogue) -> tuple[np.ndarray, Catalogue]:
+        """With their images. Those that adapters learnt lie too close, and count only in a class that has no other."""
+        part, is_fair = catalogue.select(self.rows), ~catalogue.is_known_to_adapters[self.rows]
+        is_fair |= ~np.isin(part.labels, part.labels[is_fair])
+        return self.distances[is_fair], part.select(is_fair)
+
+    @classmethod
+    def _dealt(cls, plan: Plan, lesson: Lesson, rows: np.ndarray, clusters: np.ndarray) -> "Folds":
+        part = lesson.catalogue.select(rows)
         # A head that is carried on needs, in each fold, both an old and a new image of every class that has them.
         strata = part.labels if fitting.relearns(plan, lesson) else 2 * part.labels + lesson.is_new[rows]
         dealt = folds.deal(strata, clusters, plan.settings.seed)
-        return cls(rows, clusters, dealt, novelty.out_of_fold(part.examples().values(), part.labels, dealt))
+        # What no head can do without is held out here all the same, or nothing would say how far its class lies.
+        turns = np.where(dealt == folds.NEVER, clusters % (dealt.max() + 1 or folds.FOLDS), dealt)
+        return cls(rows, clusters, dealt, novelty.out_of_fold(*calibrating.for_novelty(part), turns))
 
 
 @dataclass(frozen=True)
 class Forecast:
     answers: Answers
-    before: np.ndarray | None  # the labels that the model would have given before this phase, or -1
+    before: np.ndarray | None  # the labels that the model would have given before this phase
     note: str
 
+    def select(self, rows: np.ndarray, note: str) -> "Forecast":
+        return Forecast(self.answers.select(rows), None if self.before is None else self.before[rows], note)
+
     def without_adapted(self, catalogue: Catalogue) -> "Forecast | None":
-        """For scores. A head that never saw an image is no fair judge of it if the adapters did."""
-        seen = catalogue.entries["pixels"][catalogue.is_known_to_adapters]
-        if not len(seen):
+        """For scores. A head that never saw an image is no fair judge of it if the adapters did, or one like it."""
+        if not catalogue.entries["adapted"].any():
             return self
-        rows = np.flatnonzero(~np.isin(self.answers.of.images.entries["pixels"], seen))
-        if not len(rows):
-            return None
-        answers = Answers(self.answers.of.select(rows), self.answers.logits[rows], self.answers.distances[rows])
-        return Forecast(answers, None if self.before is None else self.before[rows], _ADAPTED)
+        rows = self._among(catalogue.select(~catalogue.is_known_to_adapters & ~catalogue.entries["sampled"]))
+        return self.select(rows, _ADAPTED) if rows.any() else None
+
+    def like_these(self, catalogue: Catalogue) -> Answers:
+        """The images that no adapter learnt and that were not picked for their look; or all, in a class with none."""
+        entries, labels = catalogue.entries, self.answers.labels
+        if not entries["adapted"].any():
+            return self.answers
+        is_fair = self._among(catalogue.select(~catalogue.is_known_to_adapters))
+        is_drawn = is_fair & self._among(catalogue.select(entries["sampled"] | (entries["phase"] > 1)))
+        return self.answers.select(is_drawn | (is_fair & ~np.isin(labels, labels[is_drawn])))
+
+    def _among(self, part: Catalogue) -> np.ndarray:
+        return np.isin(self.answers.of.images.entries["pixels"], part.entries["pixels"])
 
 
 def forecast(plan: Plan, lesson: Lesson, dealt: Folds | None, earlier: Plan | None) -> Forecast | None:
@@ -81,6 +109,28 @@ def forecast(plan: Plan, lesson: Lesson, dealt: Folds | None, earlier: Plan | No
     return Forecast(answers, before(plan, lesson.start, scored), _TRIAL)
 
 
+def to_report(
+    plan: Plan, lesson: Lesson, dealt: Folds | None, answers: Answers, earlier: Plan | None = None
+) -> Answers:
+    """A forecast's `answers` without the luck of having chosen the head on them, and with the second forecast."""
+    if dealt is None:
+        return answers
+    logits, hashes = answers.logits.clone(), answers.of.images.entries["pixels"]
+    for number, head in (plan.choice or {}).get("other_heads", {}).items():
+        alone = replace(dealt, folds=np.where(dealt.folds == int(number), dealt.folds, folds.NEVER))
+        with progress.hushed():
+            other = cross_validate(resolving.with_head(plan, head), lesson, alone)
+        if other:
+            theirs = other.answers.of.images.entries["pixels"]
+            ours, shared = (torch.from_numpy(np.isin(*pair)) for pair in ((hashes, theirs), (theirs, hashes)))
+            logits[ours] = other.answers.logits[shared]
+    answers = replace(answers, logits=logits)
+    if (parted := dealt.with_look_alikes_parted(plan, lesson)) is None:
+        return answers
+    second = cross_validate(plan, lesson, parted, None if fitting.relearns(plan, lesson) else earlier)
+    return replace(answers, of_alike=second.like_these(lesson.catalogue) if second else None)
+
+
 def cross_validate(plan: Plan, lesson: Lesson, dealt: Folds, earlier: Plan | None = None) -> Forecast | None:
     """Each fold repeats the model's whole history in short: a head on the old images, and then this phase."""
     catalogue, start = lesson.catalogue, lesson.start
@@ -95,7 +145,8 @@ def cross_validate(plan: Plan, lesson: Lesson, dealt: Folds, earlier: Plan | Non
         log.warning("There are too few images or groups to hold any out for validation.")
         return None
     scored = Scored(catalogue.select(dealt.rows[is_free]), clusters=dealt.clusters[is_free])
-    logits, previous = torch.empty(len(scored.images), len(catalogue.classes)), np.full(len(scored.images), -1)
+    logits, previous = torch.empty(len(scored.images), len(catalogue.classes)), np.full(len(scored.images), UNASKED)
+    distances = torch.from_numpy(dealt.distances[is_free]).nan_to_num()
     numbers = np.unique(dealt.folds[is_free])
     log.info(f"Cross-validating on {len(scored.images):,} images in {len(set(dealt.clusters[is_free])):,} groups.")
     with progress.bar("Cross-validating", len(numbers)) as advance:
@@ -110,9 +161,9 @@ def cross_validate(plan: Plan, lesson: Lesson, dealt: Folds, earlier: Plan | Non
                 network = trial.start.network if trial.start and is_idle else fitting.fit(plan, trial).network
                 logits[own] = _answers(plan, network, scored.select(own)).logits
             if trial.start:
-                previous[own] = before(plan, trial.start, scored.select(own))
+                previous[own] = before(plan, trial.start, scored.select(own), distances[own])
             advance(1)
-    answers = Answers(scored, ranks.agreed(logits), torch.from_numpy(dealt.distances[is_free]).nan_to_num())
+    answers = Answers(scored, ranks.agreed(logits), distances)
     return Forecast(answers, previous if start else None, _CROSS_VALIDATED)
 
 
@@ -130,11 +181,13 @@ def _answers(plan: Plan, network: Classifier, scored: Scored) -> Answers:
     return answer(Predictor(None, network, None), scored, plan.exact)
 
 
-def before(plan: Plan, start: Start | None, scored: Scored) -> np.ndarray | None:
-    """The labels that the earlier network gives."""
+def before(plan: Plan, start: Start | None, scored: Scored, held_out: Tensor | None = None) -> np.ndarray | None:
+    """The earlier model's labels, or -1. Images that it has learnt bring the distances that they had `held_out`."""
     if start is None:
         return None
+    answers = answer(Predictor(None, start.network, start.novelty), scored, plan.exact)
+    distances = answers.distances if held_out is None or start.novelty is None else held_out * start.novelty.unit
+    counts = np.array([start.counts[name] for name in start.classes])
+    given = Decision(start.calibration, start.classes, counts)(answers.logits, distances).answers
     position = {name: label for label, name in enumerate(scored.images.classes)}
-    return np.array([position[name] for name in start.classes])[
-        _answers(plan, start.network, scored).logits.argmax(1).numpy()
-    ]
+    return np.array([*(position[name] for name in start.classes), -1])[given]

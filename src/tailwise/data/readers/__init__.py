@@ -56,13 +56,38 @@ def read_whole(data: Any, test: Any, reading: Reading, known: Sequence[str] = ()
         return splits | {"test": for_scoring(test, reading.model_copy(update={"split_column": None}), list(classes))}
 
 
-def for_scoring(data: Any, reading: Reading, known: Sequence[str] = ()) -> Listing:
-    """The test split, or failing that the validation split, or failing that all there is."""
-    splits = read_splits(data, reading.model_copy(update={"group_column": None}), known)
+def for_scoring(data: Any, reading: Reading, known: Sequence[str] = (), *, needs_groups: bool = False) -> Listing:
+    """The test split, or failing that the validation split, or failing that all there is. With any groups."""
+    try:
+        splits = read_splits(data, reading, known)
+    except NoGroups:
+        if needs_groups:
+            raise
+        splits = read_splits(data, reading.model_copy(update={"group_column": None}), known)
     chosen = next(name for name in ("test", "validation", "all", "train") if name in splits)
     if len(splits) > 1:
         log.info(f"Of those, the {chosen} images are scored.")
     return splits[chosen]
+
+
+def respelt(listing: Listing, known: Sequence[str], reading: Reading) -> Listing:
+    return listing if reading.exact_labels else listing.respelt(known)
+
+
+def unknown_labels(listing: Listing, classes: Sequence[str]) -> dict[str, int]:
+    known, counts = set(classes), zip(listing.classes, listing.counts.tolist(), strict=True)
+    others = {name: count for name, count in counts if count and name not in known}
+    if sum(others.values()) == len(listing):
+        raise TailwiseError(f"None of the labels to score ({some(list(others))}) is a class ({some(classes)}).")
+    return others
+
+
+def matched(listing: Listing, classes: Sequence[str], reading: Reading) -> tuple[Listing, dict[str, int]]:
+    """The images of a model's classes, matched by name; and how many have each other label, which are not scored."""
+    listing = respelt(listing, classes, reading)
+    if others := unknown_labels(listing, classes):
+        log.warning(f"Not scoring {sum(others.values()):,} images of unknown classes: {some(list(others))}.")
+    return listing.with_classes(classes), others
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from typing import Any
 import safetensors.torch
 
 from tailwise.common.errors import TailwiseError, unknown
-from tailwise.common.progress import console
+from tailwise.common.progress import console, only_errors_from
 from tailwise.networks.backbones import families, preprocessing
 from tailwise.networks.backbones.origin import PINNED, TERMS, Origin
 from tailwise.settings import OWN_BACKBONES
@@ -102,7 +102,7 @@ def _download(repository: str, revision: str | None) -> tuple[Path, list[str]]:
         with _bars_in_a_terminal_only():
             wanted = ["*config.json", "model*.safetensors"]
             folder = Path(snapshot_download(repository, revision=revision, allow_patterns=wanted))
-            with suppress(Exception):  # a cache that lacks these must still serve without a network
+            with suppress(Exception), only_errors_from("huggingface_hub"):  # a cache without these must serve offline
                 snapshot_download(repository, revision=folder.name, allow_patterns=["README.md", *TERMS])
         return folder, [] if _is_whole(folder) else list_repo_files(repository, revision=revision)
     except errors.RevisionNotFoundError as error:

@@ -38,8 +38,11 @@ def products(graph: onnx.ModelProto) -> list[onnx.NodeProto]:
     ]
 
 
-def quantised(graph: onnx.ModelProto, in_float: Collection[int] = (), *, convolutions: bool = True) -> bytes:
-    """The `products` numbered `in_float`, and the `convolutions`, store their weights in 8 bits but work in float32."""
+def quantised(graph: onnx.ModelProto, in_float: Collection[int] = (), wider: Collection[str] = ()) -> bytes:
+    """The `products` numbered `in_float`, and the convolutions, store their weights in 8 bits but work in float32.
+
+    Those whose operator, "Conv" or "MatMul", is among the `wider` store them in 16 bits or more.
+    """
     layers = {node.output[0]: number for number, node in enumerate(products(graph))}
     # PyTorch guards attention against rows that are all masked, which an image has none of.
     softmaxes = {node.output[0] for node in graph.graph.node if node.op_type == "Softmax"}
@@ -55,7 +58,7 @@ def quantised(graph: onnx.ModelProto, in_float: Collection[int] = (), *, convolu
             continue
         if node.output[0] in guards:
             continue
-        if number is not None or (convolutions and node.op_type == "Conv"):
+        if (number is not None or node.op_type == "Conv") and node.op_type not in wider:
             new.store_in_8_bits(node.input[1], axis=0 if number is None else 1)
         new.nodes.append(node)
     return new.finished().SerializeToString()

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 import onnx
+import onnx.compose
 import torch
 from torch import nn
 
@@ -19,10 +20,22 @@ MAX_BYTES = 2_100_000_000  # of weights: protobuf's limit of 2 GiB, less room fo
 
 def traced(module: nn.Module, side: int, outputs: Sequence[str]) -> onnx.ModelProto:
     """Its input is `pixels`, for any number of images."""
-    example = torch.zeros(2, side, side, 3, dtype=torch.uint8)
+    with _without_idle_tokens(module.cpu().eval(), side):
+        return _traced(module, torch.zeros(2, side, side, 3, dtype=torch.uint8), "pixels", outputs)
+
+
+def followed(graph: onnx.ModelProto, module: nn.Module, width: int, outputs: Sequence[str]) -> onnx.ModelProto:
+    """`graph`, and then `module` of its one output, which has `width` columns."""
+    rest = _traced(module.cpu().eval(), torch.zeros(2, width), "embeddings", outputs)
+    rest = onnx.compose.add_prefix(rest, "head.", rename_outputs=False)
+    return onnx.compose.merge_models(
+        graph, rest, [(graph.graph.output[0].name, rest.graph.input[0].name)], name="model"
+    )
+
+
+def _traced(module: nn.Module, example: torch.Tensor, name: str, outputs: Sequence[str]) -> onnx.ModelProto:
     with (
         only_errors_from("torch.onnx", "onnxscript"),
-        _without_idle_tokens(module.cpu().eval(), side),
         warnings.catch_warnings(action="ignore"),
         contextlib.redirect_stdout(sys.stderr),
     ):
@@ -30,7 +43,7 @@ def traced(module: nn.Module, side: int, outputs: Sequence[str]) -> onnx.ModelPr
             program = torch.onnx.export(
                 module,
                 (example,),
-                input_names=["pixels"],
+                input_names=[name],
                 output_names=list(outputs),
                 dynamic_shapes=({0: "batch"},),
                 dynamo=True,

@@ -58,13 +58,21 @@ def _near(sketches: np.ndarray, colours: np.ndarray) -> np.ndarray:
     return np.concatenate(links)
 
 
+def related(catalogue: Catalogue, *links: np.ndarray) -> np.ndarray:
+    """A number for each row that copies and the images of one group share, and so do any further `links`."""
+    members, groups = catalogue.memberships()
+    return components(len(catalogue), equal(alike(catalogue.entries) + 1), members[equal(groups)], *links)
+
+
+def pictures_by_class(catalogue: Catalogue) -> np.ndarray:
+    """How many different pictures each class's mean is of: of its stored images, if it has any."""
+    counted = catalogue.is_learnt & (catalogue.is_stored | (catalogue.memory.counts == 0)[catalogue.labels])
+    pairs = np.unique(np.stack([catalogue.labels[counted], alike(catalogue.entries[counted])]), axis=1)
+    return np.bincount(pairs[0], minlength=len(catalogue.classes))
+
+
 def classes_of_one(catalogue: Catalogue) -> list[str]:
-    """The classes whose mean is one picture's. It is the mean of their stored images, if they have any."""
-    is_stored = catalogue.is_learnt & catalogue.is_stored
-    rows = np.flatnonzero(catalogue.is_learnt & (is_stored | (catalogue.memory.counts == 0)[catalogue.labels]))
-    rows = rows[np.bincount(catalogue.labels[rows])[catalogue.labels[rows]] <= 10 * _CROWD]  # for speed
-    pairs = np.unique(np.stack([catalogue.labels[rows], alike(catalogue.entries[rows])]), axis=1)
-    return [catalogue.classes[label] for label in np.flatnonzero(np.bincount(pairs[0]) == 1)]
+    return [catalogue.classes[label] for label in np.flatnonzero(pictures_by_class(catalogue) == 1)]
 
 
 def among(marks: np.ndarray, others: np.ndarray, *, roughly: bool = True) -> np.ndarray:
