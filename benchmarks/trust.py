@@ -19,13 +19,20 @@ from tailwise.data.readers import for_scoring
 from tailwise.settings import Reading
 
 
+def table(path: Path) -> pd.DataFrame:
+    rows = pd.read_csv(path, usecols=["path", "label"])
+    return rows.assign(path=[str(path.parent / name) for name in rows.path])
+
+
+def strangers(data: str) -> list:
+    listing = for_scoring(data, Reading())
+    return [item.content for item in listing.source.fetch(listing.rows[:: len(listing) // 200][:200])]
+
+
 def forecast(model: tailwise.Model) -> dict:
     validation, test = (model.metrics[split] for split in ("validation", "test"))
-    return {
-        "validation": validation["balanced_accuracy"],
-        "interval": validation["intervals"]["balanced_accuracy"],
-        "test": test["balanced_accuracy"],
-    }
+    both = {kind: scores["balanced_accuracy"] for kind, scores in validation["forecasts"].items()}
+    return both | {"range": validation["intervals"]["balanced_accuracy"], "test": test["balanced_accuracy"]}
 
 
 def bursts(table: pd.DataFrame, shots: int = 4) -> tuple[list[Image.Image], list[str]]:
@@ -39,14 +46,14 @@ def bursts(table: pd.DataFrame, shots: int = 4) -> tuple[list[Image.Image], list
     return images, table.label.repeat(shots).tolist()
 
 
-def planted(table: pd.DataFrame, seed: int) -> dict:
+def planted(table: pd.DataFrame, seed: int, recipe: dict) -> dict:
     """How many of 100 labels that were changed at random lead a review."""
     rng, classes = np.random.default_rng(seed), sorted(set(table.label))
     changed = table.copy()
     rows = rng.choice(len(table), 100, replace=False)
     changed.loc[rows, "label"] = [rng.choice([c for c in classes if c != label]) for label in table.label[rows]]
     wrong = {Path(path).name for path in table.path[rows]}
-    names = [Path(doubt.path).name for doubt in tailwise.train(changed, recipe="frozen", validation=0).review()]
+    names = [Path(doubt.path).name for doubt in tailwise.train(changed, validation=0, **recipe).review()]
     return {f"first_{count}": len(wrong.intersection(names[:count])) for count in (100, 200)}
 
 
@@ -55,23 +62,22 @@ def main() -> None:
     parser.add_argument("train", type=Path, help="a CSV file with the columns 'path' and 'label'")
     parser.add_argument("test", type=Path)
     parser.add_argument("strangers", help="labelled images of something else; 200 of their test split are used")
+    parser.add_argument("--backbone", default="facebook/dinov2-small")
     arguments = parser.parse_args()
-    train, test = (
-        pd.read_csv(path, usecols=["path", "label"]).assign(
-            path=lambda rows, path=path: [str(path.parent / p) for p in rows.path]
-        )
-        for path in (arguments.train, arguments.test)
+    train, test, recipe = (
+        table(arguments.train),
+        table(arguments.test),
+        {"recipe": "frozen", "backbone": arguments.backbone},
     )
     with tempfile.TemporaryDirectory() as scratch:
-        model = tailwise.train(train, folder := Path(scratch) / "model", recipe="frozen", test=test)
+        model = tailwise.train(train, folder := Path(scratch) / "model", test=test, **recipe)
         seconds = {
             "edit": timed(
                 "edit", folder, "--out", folder.with_name("edited"), "--drop", model.classes[0], cache=cache_folder()
             ),
             "review": timed("review", folder, cache=cache_folder()),
         }
-    others = for_scoring(arguments.strangers, Reading())
-    others = [item.content for item in others.source.fetch(others.rows[:: len(others) // 200][:200])]
+    others = strangers(arguments.strangers)
     late = sorted(model.classes)[::4]
     partial = model.edit(drop=late).evaluate(test[test.label.isin(late)].assign(label=model.classes[1]))
 
@@ -81,6 +87,7 @@ def main() -> None:
     flagged = pd.Series([doubt.label for doubt in model.review(limit=200)])
     small = {"backbone": "facebook/dinov2-small", "image_size": 112}
     report = {
+        "backbone": arguments.backbone,
         "hardware": model.metrics["hardware"],
         "forecast": forecast(model),
         "forecast_on_bursts": forecast(
@@ -93,7 +100,7 @@ def main() -> None:
             "strangers": model.evaluate((others, [model.classes[0]] * len(others)))["turned_away"],
             "withheld_classes": partial["turned_away"],
         },
-        "planted": [planted(train, seed) for seed in range(3)],
+        "planted": [planted(train, seed, recipe) for seed in range(3)],
         "six_rarest": {
             "share_of_images": sum(map(model.counts.get, rarest)) / len(train),
             "share_of_first_200": flagged.isin(rarest).mean(),

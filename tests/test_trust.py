@@ -101,10 +101,10 @@ def test_the_distance_is_scikit_learns_mahalanobis(rng):
     np.testing.assert_allclose(ours, expected * np.sqrt(np.trace(fitted.covariance_) / 6), rtol=1e-4)
 
 
-@pytest.mark.parametrize("count", [12, 100, 3000])
-def test_the_limit_turns_few_like_images_away_however_few_set_it(count, rng):
+@pytest.mark.parametrize(("count", "most"), [(12, 0.05), (100, 0.025), (3000, 0.005)])
+def test_the_limit_turns_few_like_images_away_however_few_set_it(count, most, rng):
     draws = (stats.chi.rvs(20, size=count, random_state=rng) for _ in range(50))
-    assert np.mean([stats.chi.sf(novelty.limits(drawn, np.zeros(count, int))[0], 20) for drawn in draws]) < 0.015
+    assert np.mean([stats.chi.sf(novelty.limits(drawn, np.zeros(count, int))[0], 20) for drawn in draws]) < most
 
 
 @pytest.fixture

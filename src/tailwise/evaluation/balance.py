@@ -5,6 +5,7 @@ draws in a large one's images. Held-out answers show that loss well, and what th
 """
 
 import numpy as np
+from scipy.special import ndtr
 
 _TINY, _TIMES = 20, 4  # a tiny class has under so many images, and the largest has so many times its own
 _TAKEN, _LEAST_TAKEN, _MOST_TAKEN = 0.015, 0.02, 0.15  # the share of the others' images that each may take, and all
@@ -25,16 +26,25 @@ def prior_share(logits: np.ndarray, labels: np.ndarray, counts: np.ndarray) -> f
     if not is_tiny.any() or not (is_judged := ~is_tiny & (scored > 0)).any():
         return 0.0
 
-    def hits(shifted: np.ndarray) -> np.ndarray:
-        return np.bincount(labels, shifted.argmax(1) == labels, len(counts))
+    own = np.arange(len(counts)) == labels[:, None]
 
+    def leads(shifted: np.ndarray) -> np.ndarray:
+        return shifted[own] - np.where(own, -np.inf, shifted).max(1)
+
+    def hits(are_right: np.ndarray) -> np.ndarray:
+        return np.bincount(labels, are_right, len(counts))
+
+    # One of a few answers may lie just at the edge by chance, so they are smoothed, with Scott's bandwidth.
+    is_few = is_tiny[labels]
+    blur = (leads(logits)[is_few].std() if is_few.any() else 0) * scored[labels] ** -0.2 + 1e-9
     sizes, size_of, repeats = np.unique(logs, return_inverse=True, return_counts=True)
     handicaps = (np.maximum(sizes - sizes[:, None], 0) @ repeats)[size_of] / (len(counts) - 1)
     allowed, worth = np.clip(_TAKEN * is_tiny.sum(), _LEAST_TAKEN, _MOST_TAKEN), []
     for share in np.linspace(0, 1, _STEPS + 1):
-        right = hits(shifted := logits + (share * logs).astype(logits.dtype))
+        lead = leads(shifted := logits + (share * logs).astype(logits.dtype))
+        right = hits(np.where(is_few, ndtr(lead / blur), lead > 0))
         worth.append(np.sum((right - _WEIGHT * _COST * share * handicaps) / (scored + _WEIGHT)))
-        taken = hits(np.where(is_tiny, -np.inf, shifted)) - right
+        taken = hits(np.where(is_tiny, -np.inf, shifted).argmax(1) == labels) - right
         if np.mean(taken[is_judged] / scored[is_judged]) <= allowed:
             break
     return int(np.argmax(worth)) / _STEPS

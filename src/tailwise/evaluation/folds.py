@@ -29,6 +29,17 @@ def deal(labels: np.ndarray, clusters: np.ndarray, seed: int) -> np.ndarray:
     return folds
 
 
+def for_distances(labels: np.ndarray, clusters: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Folds that hold out every image, even one that no head can do without, so that it shows how far its class lies.
+
+    Classes too small for five folds get ten all the same. With a half held out, the rest would all seem far away.
+    """
+    if folds.max() + 1 == FOLDS:
+        return np.where(folds == NEVER, _by_first_appearance(clusters) % FOLDS, folds)
+    order = np.argsort(_by_first_appearance(labels), kind="stable")
+    return _by_first_appearance(clusters[order])[np.argsort(order)] % (2 * FOLDS)
+
+
 def _by_first_appearance(values: np.ndarray) -> np.ndarray:
     """Numbers that do not depend on what the values are called."""
     _, first, numbers = np.unique(values, return_index=True, return_inverse=True)

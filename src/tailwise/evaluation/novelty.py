@@ -8,8 +8,10 @@ from sklearn.covariance import ledoit_wolf
 from tailwise.networks.predictor import Novelty
 
 KEPT = 0.998  # the share of new images of the known classes that should be answered
-_KEPT_OF_FEW = 0.99  # the same of one class, or where too few images were held out to show so long a tail
+# The same of one class, and where too few images are held out to show so long a tail; and the least for very few.
+_KEPT_OF_FEW, _LEAST_KEPT = 0.99, 0.96
 _FEWEST, _MOST = 10, 20_000
+_LEAST_ROOM = np.log(1.5)  # a few images may be alike by chance, and half as far again is not yet another kind of thing
 _WEIGHT = 4  # the spread of all the classes counts as so many images of each
 _FEWEST_PICTURES = 3  # for a class to count in the covariance. The mean and the spread of two would give both away
 _FEWEST_FOR_SPREAD = 20  # images in all
@@ -73,22 +75,23 @@ def limits(distances: np.ndarray, labels: np.ndarray) -> tuple[float | None, dic
     logs, labels = np.log(distances[distances > 0].astype(float)), labels[distances > 0]
     if len(logs) < _FEWEST:
         return None, {}
+    kept = float(np.clip(1 - 2 / len(logs), _LEAST_KEPT, _KEPT_OF_FEW))
     present, sizes = np.unique(labels, return_counts=True)
     parts = np.split(logs[np.argsort(labels, kind="stable")], sizes.cumsum()[:-1])
-    middle, common, wider = np.mean([part.mean() for part in parts]), _bound(logs), {}
+    middle, common, wider = np.mean([part.mean() for part in parts]), _bound(logs, kept), {}
     usual = np.mean([np.square(part - middle).mean() for part in parts])
     for label, part in zip(present.tolist(), parts, strict=True):
         count, excess = len(part), max(0, part.mean() - middle)
         variance = (count * part.var() + _WEIGHT * (usual + (excess / 3) ** 2)) / (count - 1 + _WEIGHT)
-        forecast = (part.sum() + middle) / (count + 1) + stats.norm.ppf(_KEPT_OF_FEW) * np.sqrt(variance)
-        if (bound := np.quantile(part, _KEPT_OF_FEW) if count * (1 - _KEPT_OF_FEW) >= 1 else forecast) > common:
+        forecast = (part.sum() + middle) / (count + 1) + max(stats.norm.ppf(kept) * np.sqrt(variance), _LEAST_ROOM)
+        if (bound := np.quantile(part, kept) if count * (1 - kept) >= 1 else forecast) > common:
             wider[label] = float(np.exp(bound))
     return float(np.exp(common)), wider
 
 
-def _bound(logs: np.ndarray) -> float:
+def _bound(logs: np.ndarray, kept: float) -> float:
     """A few hundred images do not reach far into the tail, so it is extrapolated, as a log-normal, and less far."""
     if len(logs) * (1 - KEPT) >= 2:
         return float(np.quantile(logs, KEPT))
-    reach = stats.t.ppf(_KEPT_OF_FEW, len(logs) - 1) * np.sqrt(1 + 1 / len(logs))
-    return float(max(np.quantile(logs, _KEPT_OF_FEW), logs.mean() + reach * logs.std(ddof=1)))
+    reach = stats.t.ppf(kept, len(logs) - 1) * np.sqrt(1 + 1 / len(logs))
+    return float(max(np.quantile(logs, kept), logs.mean() + reach * logs.std(ddof=1)))

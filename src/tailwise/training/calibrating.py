@@ -56,7 +56,9 @@ def with_balance(own: Calibration, plan: Plan, answers: Answers | None, counts: 
     """Only for a head that has corrected its logits for the sizes of the classes."""
     if answers is None or not plan.encoder or own.learnt_counts or plan.method.has_own_rule:
         return own
-    if share := balance.prior_share(answers.logits.numpy(), answers.labels, counts):
+    # New scenes alone would overstate what the large classes lose, and more photos like these might understate it.
+    both = [balance.prior_share(one.logits.numpy(), one.labels, counts) for one in (answers, answers.of_alike) if one]
+    if share := sum(both) / len(both):
         log.info(
             f"The smallest classes drew in held-out images of the others, so {share:.0%} of the correction for the "
             "classes' sizes is taken back. `--prior uniform` applies all of it."

@@ -45,7 +45,8 @@ def conclude(
     novelty = calibrating.novelty_of(catalogue, plan)
     predictor = Predictor(None, fit.network, novelty)
     given = answer(predictor, lesson.scored["validation"], plan.exact) if "validation" in lesson.scored else None
-    unseen = given or (forecast.answers if forecast else None)
+    reported = validating.to_report(plan, lesson, dealt, forecast.answers, earlier) if forecast and not given else None
+    unseen = replace(forecast.answers, of_alike=reported.of_alike) if forecast and reported else given
 
     # Calibrate.
     before = parent.calibration if parent else None
@@ -68,9 +69,7 @@ def conclude(
     )
     heard = {split: list(responses(predictor, scored.images, plan.exact)) for split, scored in lesson.scored.items()}
     direct = {split: gathered(scored, heard[split]) for split, scored in lesson.scored.items()}
-    answers = dict(direct)
-    if forecast and not given:
-        answers["validation"] = validating.to_report(plan, lesson, dealt, forecast.answers, earlier)
+    answers = direct | ({"validation": reported} if reported else {})
     arrivals = np.full(len(catalogue.classes), lesson.number)
     if start:
         arrivals[: len(start.arrivals)] = start.arrivals

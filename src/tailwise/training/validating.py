@@ -61,8 +61,7 @@ class Folds:
         # A head that is carried on needs, in each fold, both an old and a new image of every class that has them.
         strata = part.labels if fitting.relearns(plan, lesson) else 2 * part.labels + lesson.is_new[rows]
         dealt = folds.deal(strata, clusters, plan.settings.seed)
-        # What no head can do without is held out here all the same, or nothing would say how far its class lies.
-        turns = np.where(dealt == folds.NEVER, clusters % (dealt.max() + 1 or folds.FOLDS), dealt)
+        turns = folds.for_distances(part.labels, clusters, dealt)
         return cls(rows, clusters, dealt, novelty.out_of_fold(*calibrating.for_novelty(part), turns))
 
 
@@ -127,6 +126,7 @@ def to_report(
     answers = replace(answers, logits=logits)
     if (parted := dealt.with_look_alikes_parted(plan, lesson)) is None:
         return answers
+    log.info("Again with look-alikes apart, to forecast more photos like these.")
     second = cross_validate(plan, lesson, parted, None if fitting.relearns(plan, lesson) else earlier)
     return replace(answers, of_alike=second.like_these(lesson.catalogue) if second else None)
 
