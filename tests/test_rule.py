@@ -144,7 +144,9 @@ def test_adapters_leave_out_images_for_both_forecasts(frozen):
     entries, validation = model._trained.catalogue.entries, model.metrics["validation"]
     assert 30 < entries["sampled"].sum() < 45 and not (entries["sampled"] & entries["adapted"]).any()
     scored = sum(row["support"] for row in validation["classes"].values())
-    assert scored == np.sum(~entries["adapted"] & ~entries["sampled"]) and "forecasts" in validation
+    assert scored == np.sum(~entries["adapted"])
+    for forecast in validation["forecasts"].values():  # each from half of those, and so less sure
+        assert np.ptp(forecast["intervals"]["accuracy"]) > 0.25
 
 
 def test_a_test_interval_counts_groups_and_not_their_images(frozen, tmp_path):
@@ -220,3 +222,13 @@ def test_an_export_suits_half_precision_and_tensorrt(frozen, tmp_path):
     assert hidden in [
         values.item() for w in graph.graph.initializer if (values := onnx.numpy_helper.to_array(w)).size == 1
     ]
+
+
+@pytest.mark.parametrize("memory", [0, 1, 3])
+def test_a_small_memory_costs_a_model_neither_its_rule_nor_its_export(memory, frozen, tmp_path):
+    model = tailwise.train(colours({"red": 30, "green": 30, "blue": 12}), memory=memory, **frozen)
+    strangers = colours({"yellow": 5, "pink": 5})[0]
+    (renamed := model.edit(rename={"red": "rouge"})).export(tmp_path / "m.onnx")
+    for one in (renamed, model.calibrate(recall={"red": 0}), tailwise.load(tmp_path / "m.onnx")):
+        assert all(answer.unknown for answer in one.predict(strangers))
+    assert model.edit(drop="blue").classes == ["green", "red"]

@@ -183,6 +183,12 @@ def test_a_file_that_is_not_ours_is_never_replaced(name, hub, saved, tmp_path):
     assert hub["me/other"].files == contents(out) == mine
 
 
+def test_a_copy_is_not_put_beside_another_models_training_data(saved, tmp_path):
+    shutil.copytree(saved, tmp_path / "stream" / "phase-01")
+    with pytest.raises(TailwiseError, match="training data"):
+        tailwise.load(saved).share(tmp_path / "stream", overwrite=True)
+
+
 def test_a_path_is_never_a_repository_and_a_repository_can_be_pinned(hub, saved, photos, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tailwise.load(saved).share(repo="runs/birds")

@@ -28,6 +28,8 @@ DATA = colours({"red": 20, "green": 12})
         *((*pair.split("/"), True) for pair in ["t_shirt/T-Shirt", "Hats/Hat", "scrach/scratch", "cafe/cafes"]),
         *((*pair.split("/"), False) for pair in ["SKU-4472/SKU-4471", "grade B/grade A", "type II/type I", "cat/car"]),
         *((*pair.split("/"), False) for pair in ["Shirt/T-Shirt", "boat/coat", "a/A", "11/1", "unripe/ripe"]),
+        *((*pair.split("/"), False) for pair in ["undamaged/damaged", "macrocyte/microcyte", "hypertonic/hypotonic"]),
+        ("cercosp0ra", "cercospora", True),
     ],
 )
 def test_a_slip_is_told_from_a_code_and_from_another_word(typed, meant, is_slip):
@@ -54,9 +56,22 @@ def test_a_mistyped_correction_is_refused_and_the_advice_works(cli, frozen, tmp_
         assert tailwise.load(tmp_path / label).counts == {"green": 12, "red": 19, label: 1}
 
 
+def test_one_mistyped_row_of_a_first_table_is_refused(frozen):
+    labels = ["cercospora"] * 20 + ["cercospera"] + ["rust"] * 11
+    with pytest.raises(TailwiseError, match="Did you mean 'cercospora'"):
+        tailwise.train((DATA[0], labels), **frozen)
+    assert len(tailwise.train((DATA[0], labels), new_class="cercospera", **frozen).classes) == 3
+    assert len(tailwise.train((DATA[0], ["Shirt"] * 31 + ["Skirt"]), **frozen).classes) == 2
+
+
 def test_a_new_name_needs_photos_of_its_own_and_many_if_it_is_near_a_known_one(frozen):
     model, pink = tailwise.train(DATA, **frozen), colours({"pink": 50})[0]
-    for images, labels in [(pink[:3], ["greem"] * 3), (DATA[0][:20], ["wine"] * 20), (pink, ["pink"] * 49 + ["pnik"])]:
+    for images, labels in [
+        (pink[:3], ["greem"] * 3),
+        (DATA[0][:20], ["wine"] * 20),
+        ([*DATA[0][:20], pink[0]], ["greem"] * 21),
+        (pink, ["pink"] * 49 + ["pnik"]),
+    ]:
         with pytest.raises(TailwiseError, match=f"--new-class {labels[-1]}"):
             model.extend((images, labels))
     with pytest.raises(TailwiseError, match="Did you mean 'green'"):

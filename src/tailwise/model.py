@@ -352,6 +352,7 @@ def train(
     *,
     test: Any = None,
     recipe: Folder = "auto",
+    new_class: str | Iterable[str] = (),
     resume: bool = False,
     overwrite: bool = False,
     **settings: Any,
@@ -362,6 +363,7 @@ def train(
     - `out`: a folder to checkpoint in and to save the model to.
     - `test`: images to score, in place of the data's test split.
     - `recipe`: the name of a shipped one, or a TOML file. "auto" chooses between "frozen" and "adapt".
+    - `new_class`: names that are meant, although they have a photo or two and are close to a large class's.
     - `resume`, `overwrite`: go on with, or replace, what `out` holds.
     - `settings`: any of docs/settings.md. They beat the recipe.
 
@@ -373,4 +375,6 @@ def train(
     ranks.join()
     resolved = choosing.resolve(recipe, settings)
     with claim(out, resume=resume, overwrite=overwrite) as destination:
-        return Model(phase.train(resolved, data, test, destination), resolved.settings, destination.path)
+        return Model(
+            phase.train(resolved, data, test, destination, _texts(new_class)), resolved.settings, destination.path
+        )

@@ -37,9 +37,9 @@ def demo(
 
 
 @with_flags(TRAINING)
-def train(data: Data, out: Out, **given: Any) -> None:
+def train(data: Data, out: Out, new_class: NewClass = None, **given: Any) -> None:
     """Train a classifier and save it."""
-    tables.run(tailwise.train(data, out, **given).metrics)
+    tables.run(tailwise.train(data, out, new_class=new_class or (), **given).metrics)
     log.info(f"The model is in {out}. Open {out / 'report.html'} to see what it gets wrong.")
 
 

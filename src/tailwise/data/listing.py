@@ -124,6 +124,10 @@ class Labelled:
     def counts(self) -> np.ndarray:
         return np.bincount(self.labels, minlength=len(self.classes))
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.classes, self.counts.tolist(), strict=True))
+
     def rows_by_class(self) -> list[np.ndarray]:
         """For each class, the ascending positions of its images."""
         return np.split(np.argsort(self.labels, kind="stable"), self.counts.cumsum()[:-1])

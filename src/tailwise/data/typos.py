@@ -9,7 +9,9 @@ from tailwise.common.errors import TailwiseError
 from tailwise.data import names
 
 MANY = 20  # so many new photos under one name are no slip
+_STRAY, _LONG = 3, 6
 _MARK = r"\d+|(?<![^\W_])(?:[^\W_]|[ivx]+)(?![^\W_])"  # a number, a lone letter or a Roman numeral
+_OPPOSING = ("un", "no", "in", "im", "ab", "de", "micro", "macro", "hypo", "hyper", "inter", "intra", "fe", "")
 
 
 def edits(first: str, second: str) -> int:
@@ -26,8 +28,12 @@ def edits(first: str, second: str) -> int:
     return above[-1]
 
 
+def _stems(name: str) -> set[str]:
+    return {name.removeprefix(prefix) for prefix in _OPPOSING}
+
+
 def is_slip(typed: str, meant: str) -> bool:
-    """Names that differ in a number or a lone letter are codes, and short words are near each other by chance."""
+    """Names that differ in a number or a lone letter are codes, and opposites and short words are close by nature."""
     if names.fold(typed) == names.fold(meant):  # those are kept apart only on purpose
         return False
     typed, meant = typed.casefold(), meant.casefold()
@@ -37,7 +43,8 @@ def is_slip(typed: str, meant: str) -> bool:
     allowed = 1 if longest < 9 else 2
     if longest < 4 or abs(len(typed) - len(meant)) > allowed or len(set(typed) ^ set(meant)) > 2 * allowed:
         return False
-    if re.findall(_MARK, typed) != re.findall(_MARK, meant):
+    ours, theirs = (re.findall(_MARK, name) for name in (typed, meant))
+    if (ours and theirs and ours != theirs) or _stems(typed) & _stems(meant):
         return False
     is_other_word = longest == 4 and len(typed) == len(meant) and sorted(typed) != sorted(meant)  # boat and coat
     return not is_other_word and edits(typed, meant) <= allowed
@@ -58,6 +65,13 @@ def check_names(counts: Mapping[str, int], known: Collection[str], allowed: Coll
     for name in new:
         if counts[name] < MANY and not names.among([name], allowed) and (meant := likely(name, [*known, *large])):
             raise _refusal(f"{name!r} would be a new class. Did you mean {meant!r}?", name)
+
+
+def check_first(counts: Mapping[str, int], allowed: Collection[str]) -> None:
+    """In a new model every name is new, so only a long one with a photo or two is doubted, beside a large class."""
+    large = [name for name, count in counts.items() if count >= MANY]
+    doubted = {name: count for name, count in counts.items() if count <= _STRAY and len(name) >= _LONG}
+    check_names(doubted, large, [name for name in allowed if not names.among(list(counts.keys() - doubted), [name])])
 
 
 def check_corrections(brought: Iterable[str], known: Collection[str], allowed: Collection[str]) -> None:

@@ -37,8 +37,8 @@ class Answers:
     of: Scored
     logits: Tensor
     distances: Tensor
-    # Where look-alikes were kept together to forecast new scenes: the same without that, for more photos like these.
-    of_alike: "Answers | None" = None
+    # Of a cross-validation: its answers for "new_scenes" and, where it has kept look-alikes together, "like_these".
+    forecasts: Mapping[str, "Answers"] = field(default_factory=dict)
 
     def select(self, rows: np.ndarray) -> "Answers":
         return Answers(self.of.select(rows), self.logits[rows], self.distances[rows])

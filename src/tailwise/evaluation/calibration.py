@@ -15,7 +15,7 @@ from torch import Tensor
 from tailwise.data.catalogue import Catalogue
 from tailwise.evaluation import novelty, thresholds
 from tailwise.evaluation.answers import Answers
-from tailwise.networks.predictor import Calibration, Decision, OperatingPoint
+from tailwise.networks.predictor import Calibration, Decision, Novelty, OperatingPoint
 
 
 def fit_temperature(logits: Tensor, labels: Tensor, shift: Tensor) -> float:
@@ -42,9 +42,10 @@ def temperature(answers: Answers, calibration: Calibration) -> float | None:
     return fit_temperature(answers.logits[rows], torch.from_numpy(answers.labels[rows]), shift)
 
 
-def with_limits(calibration: Calibration, distances: np.ndarray, images: Catalogue) -> Calibration:
+def with_limits(calibration: Calibration, distances: np.ndarray, images: Catalogue, rule: Novelty) -> Calibration:
     """With limits that are also wide enough for these `images`, if they are enough to tell."""
-    limit, wider = novelty.limits(distances, images.labels)
+    some = images.select(np.argsort(images.entries["pixels"], kind="stable")[:512]).examples().values()
+    limit, wider = novelty.limits(distances, images.labels, novelty.unrelated(rule, some))
     calibration = calibration.model_copy(update={"limit": calibration.limit or limit})
     return calibration.widened(limit, {images.classes[label]: value for label, value in wider.items()})
 

@@ -34,7 +34,7 @@ def for_distances(labels: np.ndarray, clusters: np.ndarray, folds: np.ndarray) -
 
     Classes too small for five folds get ten all the same. With a half held out, the rest would all seem far away.
     """
-    if folds.max() + 1 == FOLDS:
+    if folds.max(initial=NEVER) + 1 == FOLDS:
         return np.where(folds == NEVER, _by_first_appearance(clusters) % FOLDS, folds)
     order = np.argsort(_by_first_appearance(labels), kind="stable")
     return _by_first_appearance(clusters[order])[np.argsort(order)] % (2 * FOLDS)

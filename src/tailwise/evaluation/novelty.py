@@ -9,9 +9,10 @@ from tailwise.networks.predictor import Novelty
 
 KEPT = 0.998  # the share of new images of the known classes that should be answered
 # The same of one class, and where too few images are held out to show so long a tail; and the least for very few.
-_KEPT_OF_FEW, _LEAST_KEPT = 0.99, 0.96
+_KEPT_OF_FEW, _LEAST_KEPT = 0.995, 0.98
 _FEWEST, _MOST = 10, 20_000
 _LEAST_ROOM = np.log(1.5)  # a few images may be alike by chance, and half as far again is not yet another kind of thing
+_OF_STRANGER, _BEYOND_SEEN = 0.92, np.log(1.05)  # docs/results-photos.md says how these values were chosen
 _WEIGHT = 4  # the spread of all the classes counts as so many images of each
 _FEWEST_PICTURES = 3  # for a class to count in the covariance. The mean and the spread of two would give both away
 _FEWEST_FOR_SPREAD = 20  # images in all
@@ -65,12 +66,22 @@ def out_of_fold(vectors: np.ndarray, labels: np.ndarray, in_spread: np.ndarray, 
     return distances
 
 
-def limits(distances: np.ndarray, labels: np.ndarray) -> tuple[float | None, dict[int, float]]:
+def unrelated(novelty: Novelty, vectors: np.ndarray) -> float:
+    """How far an embedding lies that has nothing in common with these `vectors` but the sizes of its numbers."""
+    shuffled = np.random.default_rng(0).permuted(vectors, axis=1)
+    return float(novelty(torch.from_numpy(shuffled)).median())
+
+
+def limits(
+    distances: np.ndarray, labels: np.ndarray, stranger: float = np.inf
+) -> tuple[float | None, dict[int, float]]:
     """The distance that new images like these seldom pass, or None if they are too few; and any class's wider one.
 
     One limit for all would give up a rare class that lies further out than the rest, as defects do. A class's few
     images say little, so its log-normal starts from that of all the classes, each with the same weight. And the further
     out it lies, the more its images may differ.
+
+    No limit reaches the distance of a `stranger`, unless the images themselves have come that far.
     """
     logs, labels = np.log(distances[distances > 0].astype(float)), labels[distances > 0]
     if len(logs) < _FEWEST:
@@ -78,13 +89,15 @@ def limits(distances: np.ndarray, labels: np.ndarray) -> tuple[float | None, dic
     kept = float(np.clip(1 - 2 / len(logs), _LEAST_KEPT, _KEPT_OF_FEW))
     present, sizes = np.unique(labels, return_counts=True)
     parts = np.split(logs[np.argsort(labels, kind="stable")], sizes.cumsum()[:-1])
-    middle, common, wider = np.mean([part.mean() for part in parts]), _bound(logs, kept), {}
+    middle, ceiling, wider = np.mean([part.mean() for part in parts]), np.log(_OF_STRANGER * stranger), {}
+    common = min(_bound(logs, kept), max(ceiling, np.quantile(logs, 0.9)))
     usual = np.mean([np.square(part - middle).mean() for part in parts])
     for label, part in zip(present.tolist(), parts, strict=True):
         count, excess = len(part), max(0, part.mean() - middle)
-        variance = (count * part.var() + _WEIGHT * (usual + (excess / 3) ** 2)) / (count - 1 + _WEIGHT)
+        variance = (count * part.var() + _WEIGHT * (usual + excess**2)) / (count - 1 + _WEIGHT)
         forecast = (part.sum() + middle) / (count + 1) + max(stats.norm.ppf(kept) * np.sqrt(variance), _LEAST_ROOM)
-        if (bound := np.quantile(part, kept) if count * (1 - kept) >= 1 else forecast) > common:
+        bound = np.quantile(part, kept) if count * (1 - kept) >= 1 else forecast
+        if (bound := min(bound, max(ceiling, np.quantile(part, 0.9) + _BEYOND_SEEN))) > common:
             wider[label] = float(np.exp(bound))
     return float(np.exp(common)), wider
 

@@ -6,27 +6,42 @@ import numpy as np
 from sklearn.metrics import precision_recall_curve
 
 from tailwise.data import copies
-from tailwise.evaluation.answers import Answers
+from tailwise.evaluation.answers import Answers, Scored
+from tailwise.metrics.intervals import interval
 from tailwise.metrics.scores import Scores, in_full
 from tailwise.networks.predictor import Decision
 
 _RAREST, _POINTS, _BINS = 6, 60, 10
+_TESTED = 1 / 4  # the size of a test set, as a share of the training set, in the usual split of 80 to 20
 
 
 def scores(answers: Answers, decision: Decision, counts: np.ndarray) -> Scores:
-    """Of the labels that `predict` gives. Where there are two forecasts, the intervals span both."""
-    of = answers.of
-    clusters = copies.related(of.images) if of.clusters is None else of.clusters
-    given = decision(answers.logits, answers.distances).answers
-    result = in_full(answers.labels, given, of.images.classes, counts.tolist(), clusters, of.unknown_labels)
-    if answers.of_alike:
-        both = {"new_scenes": result, "like_these": scores(answers.of_alike, decision, counts)}
-        spans = {name: np.array([one["intervals"][name] for one in both.values()]) for name in result["intervals"]}
-        result = result | {
-            "forecasts": {kind: {key: one[key] for key in (*spans, "intervals")} for kind, one in both.items()},
-            "intervals": {name: [float(ends.min()), float(ends.max())] for name, ends in spans.items()},
+    """Of the labels that `predict` gives. A forecast's intervals are the range in which a test's score should lie."""
+    of, given = answers.of, decision(answers.logits, answers.distances).answers
+    result = in_full(answers.labels, given, of.images.classes, counts.tolist(), _clusters(of), of.unknown_labels)
+    if answers.forecasts:
+        names = list(result["intervals"])
+        each = {kind: scores(part, decision, counts) for kind, part in answers.forecasts.items()}
+        ranges = np.array(
+            [_ranges(part, decision, _TESTED * counts.sum()) for part in (answers, *answers.forecasts.values())]
+        )
+        result["forecasts"] = {kind: {key: one[key] for key in (*names, "intervals")} for kind, one in each.items()}
+        result["intervals"] = {
+            name: [float(ends.min()), float(ends.max())]
+            for name, ends in zip(names, ranges.swapaxes(0, 1), strict=True)
         }
     return result | {"already_learnt": of.already_learnt, "scored_learnt_images": of.is_learnt}
+
+
+def _clusters(scored: Scored) -> np.ndarray:
+    return copies.related(scored.images) if scored.clusters is None else scored.clusters
+
+
+def _ranges(answers: Answers, decision: Decision, further: float) -> list[list[float]]:
+    """Of accuracy and of balanced accuracy, on so many `further` images."""
+    labels = answers.labels
+    is_right = decision(answers.logits, answers.distances).answers == labels
+    return [interval(is_right, strata, _clusters(answers.of), further) for strata in (0 * labels, labels)]
 
 
 def curves(answers: Answers, decision: Decision, counts: np.ndarray) -> dict[str, Any]:

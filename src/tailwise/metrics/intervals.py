@@ -5,11 +5,12 @@ import numpy as np
 _Z = 1.96
 
 
-def interval(is_right: np.ndarray, strata: np.ndarray, clusters: np.ndarray) -> list[float]:
+def interval(is_right: np.ndarray, strata: np.ndarray, clusters: np.ndarray, further: float = np.inf) -> list[float]:
     """The 95% interval of the mean, over `strata`, of the share that is right.
 
     It is Wilson's, for as many independent images as these are worth. They are worth fewer where small strata
-    count as much as large ones, and where the images of a cluster are right or wrong together.
+    count as much as large ones, and where the images of a cluster are right or wrong together. With so many
+    `further` images, it is the interval of the score that those will get, which has its own luck.
     """
     _, strata, sizes = np.unique(strata, return_inverse=True, return_counts=True)
     hits = np.bincount(strata, is_right)
@@ -24,6 +25,7 @@ def interval(is_right: np.ndarray, strata: np.ndarray, clusters: np.ndarray) -> 
         count = share * (1 - share) / (alone * together)
     else:
         count = 1 / np.square(np.bincount(clusters, weights)).sum()
+    count /= 1 + len(is_right) / further
     centre = (share + _Z**2 / (2 * count)) / (1 + _Z**2 / count)
     reach = _Z * np.sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2)) / (1 + _Z**2 / count)
     return [max(0.0, min(share, float(centre - reach))), min(1.0, max(share, float(centre + reach)))]

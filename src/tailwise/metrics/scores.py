@@ -102,9 +102,8 @@ def forecast(validation: Mapping[str, Any]) -> str:
     """What validation expects of new images, as a sentence."""
     expected = f"{validation['balanced_accuracy']:.1%}"
     if both := validation.get("forecasts"):
-        expected = (
-            f"{both['like_these']['balanced_accuracy']:.1%} for more photos like these and {expected} for new scenes"
-        )
+        alike, new = (both[kind]["balanced_accuracy"] for kind in ("like_these", "new_scenes"))
+        expected = f"{alike:.1%} for more photos like these and {new:.1%} for new scenes"
     if ends := validation.get("intervals", {}).get("balanced_accuracy"):
         expected += f", within a range of {ends[0]:.1%} to {ends[1]:.1%}"
     return f"Validation forecasts a balanced accuracy of {expected}."

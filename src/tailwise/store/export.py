@@ -70,7 +70,7 @@ class _Answering(nn.Module):
 
 class _Evidence(NamedTuple):
     pixels: np.ndarray
-    are_typical: bool  # whether they are the user's own images, in full detail
+    are_typical: bool  # whether they are the user's own images, in full detail and from across the classes
     exact: np.ndarray  # their embeddings
     pool: np.ndarray  # embeddings of each class, if any are at hand
     labels: np.ndarray  # of those
@@ -115,9 +115,18 @@ def write(
 
 def _check_anonymous(trained: Trained, decision: Decision) -> None:
     """No class's own mean goes out if it is one picture's embedding."""
+    catalogue, novelty = trained.catalogue, trained.novelty
     is_head = isinstance(trained.network.rule, NearestMean) or trained.run["settings"]["method"] == "ncm"
-    is_rule = decision.has_limits and trained.novelty and len(trained.novelty.means) == len(trained.classes)
-    if (is_head or is_rule) and (lone := copies.classes_of_one(trained.catalogue)):
+    is_rule = decision.has_limits and novelty and len(novelty.means) == len(trained.classes)
+
+    def is_held(name: str) -> bool:
+        """A small memory may keep one image of a class whose mean is of many."""
+        own = catalogue.with_classes([name])
+        if is_head or novelty is None or len(own.memory) in (0, own.counts[0]):
+            return True
+        return bool(novelty(torch.from_numpy(own.memory.values())).max() < 1e-3 * decision.limits.min())
+
+    if (is_head or is_rule) and (lone := list(filter(is_held, copies.classes_of_one(catalogue)))):
         advice = "remove the class with `tailwise edit --drop`" if is_head else "pass --always-answer"
         raise TailwiseError(
             f"The model has one image only of {some(lone)}, and the export would hold that image's embedding. Add "
@@ -214,14 +223,17 @@ def _evidence(
             or len(own := list(readable_pixels(items[:: 1 + len(items) // _MOST_GIVEN], framing))) < _FEWEST
         ):
             raise TailwiseError(f"--check-on needs {_FEWEST} readable images or more, and best some of each class.")
-    pixels = np.stack(own if (are_typical := len(own) >= _FEWEST) else own + _stand_ins(trained))
-    exact = embedded(pixels)
-    if len(stored):
-        pool = embedded(stored.values()) if has_images else stored.values()
-        return _Evidence(pixels, are_typical, exact, pool, stored.labels)
+    exact = embedded(np.stack(own)) if own else np.zeros((0, trained.halves()[0].width), np.float32)
     with torch.no_grad():
         labels = decision(*rest.respond(torch.from_numpy(exact))[1:]).chosen.numpy()
-    return _Evidence(pixels, are_typical, exact, exact[: len(own) * are_typical], labels[: len(own) * are_typical])
+    pool = exact
+    are_typical = len(own) >= _FEWEST and len(set(labels)) >= max(2, min(len(own), len(trained.classes)) / 3)
+    if len(stored):
+        pool, labels = embedded(stored.values()) if has_images else stored.values(), stored.labels
+    if not are_typical:
+        others = _stand_ins(trained)
+        own, exact = own + others, np.concatenate([exact, embedded(np.stack(others))])
+    return _Evidence(np.stack(own), are_typical, exact, pool, labels)
 
 
 def _stand_ins(trained: Trained) -> list[np.ndarray]:

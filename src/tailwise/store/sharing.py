@@ -15,7 +15,6 @@ from tailwise.common import files
 from tailwise.common.errors import TailwiseError, some
 from tailwise.data import copies
 from tailwise.data.catalogue import blank_entries
-from tailwise.networks.backbones.origin import public_name
 from tailwise.networks.rules import NearestMean
 from tailwise.settings import OWN_BACKBONES, Reading
 from tailwise.store import card, folder
@@ -38,6 +37,8 @@ def check(trained: Trained) -> None:
 
 def replaced(place: str, names: Collection[str], read: Callable[[str], bytes]) -> list[str]:
     """Those of the files in a folder or a repository that an earlier model left. One that is in the way is refused."""
+    if nested := [name for name in names if re.search(r"/(memory|catalogue|samples)-[0-9a-f]+\.safetensors$", name)]:
+        raise TailwiseError(f"{nested[0]} in {place} is another model's training data. Choose another place.")
     manifest: dict[str, Any] = {}
     if folder.MANIFEST in names:
         with suppress(ValueError, LookupError, TypeError):
@@ -56,7 +57,7 @@ def replaced(place: str, names: Collection[str], read: Callable[[str], bytes]) -
 
 def write(trained: Trained, out: Path, name: str) -> None:
     """`name` is what the card tells its readers to load."""
-    names = [path.name for path in out.iterdir() if path.is_file()]
+    names = [path.relative_to(out).as_posix() for pattern in ("*", "*/*.safetensors") for path in out.glob(pattern)]
     stale = replaced(str(out), names, lambda name: (out / name).read_bytes())
     if foreign := sorted(set(OF_RUN).intersection(names) - set(stale)):
         raise TailwiseError(f"{foreign[0]} in {out} belongs to no model, so it is not replaced. Choose another place.")
@@ -73,7 +74,10 @@ def _without_images(trained: Trained) -> Trained:
     labels = np.array(trained.classes, dtype=object).repeat(trained.catalogue.counts)
     catalogue = replace(trained.catalogue.keeping(np.arange(0)), entries=blank_entries(labels))
     settings = {key: value for key, value in trained.run["settings"].items() if key not in Reading.model_fields}
-    network, backbone = copy.copy(trained.network), {"backbone": public_name(trained.network.architecture.backbone)}
+    network, backbone = (
+        copy.copy(trained.network),
+        {"backbone": trained.origin.public_name(trained.network.architecture.backbone)},
+    )
     network.architecture = network.architecture.model_copy(update=backbone)
     run = {"settings": settings | backbone, "data": None, "parent": None}
     # With no folder to link its backbone from, the copy shares no file with the model.

@@ -29,8 +29,21 @@ def novelty_of(catalogue: Catalogue, plan: Plan) -> Novelty | None:
     return novelty.fit(*for_novelty(fitting.in_own_order(catalogue)))
 
 
+def stays(parent: Trained) -> bool:
+    """Whether its rule for unknown is better left as it is, being from more images than its memory holds."""
+    return (
+        bool(parent.novelty and parent.calibration.limit)
+        and not parent.catalogue.is_stored[parent.catalogue.is_learnt].all()
+    )
+
+
 def with_limits(
-    own: Calibration, sources: Iterable[tuple[np.ndarray, Catalogue]], earlier: Trained | None, *, keep: bool = False
+    own: Calibration,
+    rule: Novelty,
+    sources: Iterable[tuple[np.ndarray, Catalogue]],
+    earlier: Trained | None,
+    *,
+    keep: bool = False,
 ) -> Calibration:
     """The widest that any of the `sources` of distances calls for.
 
@@ -38,7 +51,7 @@ def with_limits(
     """
     own = own.model_copy(update={"limit": None, "class_limits": {}})
     for distances, images in sources:
-        own = calibration.with_limits(own, distances, images)
+        own = calibration.with_limits(own, distances, images, rule)
     if own.limit is None:
         log.warning("Under ten images can be held out, so this model cannot tell what is unknown, and always answers.")
     if earlier is None or earlier.novelty is None:
@@ -57,7 +70,9 @@ def with_balance(own: Calibration, plan: Plan, answers: Answers | None, counts: 
     if answers is None or not plan.encoder or own.learnt_counts or plan.method.has_own_rule:
         return own
     # New scenes alone would overstate what the large classes lose, and more photos like these might understate it.
-    both = [balance.prior_share(one.logits.numpy(), one.labels, counts) for one in (answers, answers.of_alike) if one]
+    both = [
+        balance.prior_share(one.logits.numpy(), one.labels, counts) for one in answers.forecasts.values() or [answers]
+    ]
     if share := sum(both) / len(both):
         log.info(
             f"The smallest classes drew in held-out images of the others, so {share:.0%} of the correction for the "

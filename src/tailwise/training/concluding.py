@@ -42,19 +42,20 @@ def conclude(
     earlier = for_editing(parent, plan.settings) if parent and start and dealt else None
     of_all = validating.forecast(plan, lesson, dealt, earlier)
     forecast = of_all and of_all.without_adapted(catalogue)
-    novelty = calibrating.novelty_of(catalogue, plan)
+    is_kept = bool(parent and is_same and calibrating.stays(parent))
+    novelty = parent.novelty if parent and is_kept else calibrating.novelty_of(catalogue, plan)
     predictor = Predictor(None, fit.network, novelty)
     given = answer(predictor, lesson.scored["validation"], plan.exact) if "validation" in lesson.scored else None
     reported = validating.to_report(plan, lesson, dealt, forecast.answers, earlier) if forecast and not given else None
-    unseen = replace(forecast.answers, of_alike=reported.of_alike) if forecast and reported else given
+    unseen = replace(forecast.answers, forecasts=reported.forecasts) if forecast and reported else given
 
     # Calibrate.
     before = parent.calibration if parent else None
     calibration = before if before and is_same else Calibration(learnt_counts=fit.learnt_counts)
-    if dealt and novelty:
+    if dealt and novelty and not is_kept:
         seen = [dealt.fair_distances(catalogue), *([(given.distances.numpy(), given.of.images)] if given else [])]
-        calibration = calibrating.with_limits(calibration, seen, parent, keep=is_same)
-    else:
+        calibration = calibrating.with_limits(calibration, novelty, seen, parent, keep=is_same)
+    elif not is_kept:
         calibration = calibration.model_copy(update={"limit": None, "class_limits": {}})
     if not is_same:
         # A head that is cross-validated owes nothing to its history.

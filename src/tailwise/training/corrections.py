@@ -79,11 +79,11 @@ def read(data: Any, test: Any, parent: Trained, plan: Plan, allowed: Sequence[st
     return Arrival(training, {"test": scored}, [loaded])
 
 
-def only_brought(arriving: Catalogue, known: Catalogue) -> list[str]:
-    """The new classes all of whose images are `known` already, under other labels."""
-    is_fresh = ~copies.among(arriving.entries, known.entries, roughly=False)
-    taken = {*known.classes, *arriving.entries["label"][is_fresh]}
-    return [name for name in arriving.classes if name not in taken]
+def check_new_names(arriving: Catalogue, known: Catalogue, allowed: Sequence[str]) -> None:
+    """Images that are `known` already, under other labels, are corrections, and do not vouch for a name."""
+    fresh = arriving.select(~copies.among(arriving.entries, known.entries, roughly=False)).sizes
+    typos.check_corrections((c for c in fresh if not fresh[c] and c not in known.classes), known.classes, allowed)
+    typos.check_names(fresh, known.classes, allowed)
 
 
 def of_names(data: Any) -> Table | None:

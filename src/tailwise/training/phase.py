@@ -38,9 +38,11 @@ from tailwise.training.lesson import Lesson
 from tailwise.training.plan import Plan
 
 
-def train(asked: Plan | Request, data: Any, test: Any, destination: Destination) -> Trained:
+def train(asked: Plan | Request, data: Any, test: Any, destination: Destination, allowed: Sequence[str]) -> Trained:
     with ranks.in_turn():
         listings = reading.read(data, test, asked.settings)
+    if not (asked.settings.keep_copies or destination.begun_run()):  # a benchmark takes its data as it comes
+        typos.check_first(listings["train"].sizes, allowed)
     if isinstance(asked, Request):
         plan = choosing.recipe(asked, listings, destination)
     else:
@@ -71,12 +73,11 @@ def extend(
     else:
         with ranks.in_turn():
             listings = reading.read(data, test, plan.settings, parent.classes, needs_groups=needs_groups)
-            arriving = dict(zip(listings["train"].classes, listings["train"].counts.tolist(), strict=True))
-            typos.check_names(arriving, parent.classes, allowed)
+            typos.check_names(listings["train"].sizes, parent.classes, allowed)
             plan = plan.with_range(listings["train"])
             encoding.check(listings, plan)
         arrival = encoding.encode(listings, plan, parent.classes)
-        typos.check_corrections(corrections.only_brought(arrival.training, parent.catalogue), parent.classes, allowed)
+        corrections.check_new_names(arrival.training, parent.catalogue, allowed)
     return reported(learn(plan, arrival, plan.adopt(parent), destination), destination)
 
 

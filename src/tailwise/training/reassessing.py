@@ -89,7 +89,8 @@ def calibrated(trained: Trained, plan: Plan, data: Any, options: Reading, recall
     else:
         answers, loaded = answers_for(trained, data, options, plan.exact)
         own = trained.calibration
-        own = calibration.with_limits(own, answers.distances.numpy(), answers.of.images) if own.limit else own
+        if own.limit and trained.novelty:
+            own = calibration.with_limits(own, answers.distances.numpy(), answers.of.images, trained.novelty)
         result, originals = replace(trained, calibration=own.model_copy(update={"is_from_user": True})), [loaded]
     only_removes = data is None and bool(recalls) and not any(recalls.values())
     if answers is None and not only_removes:
@@ -126,9 +127,9 @@ def _on_own_images(trained: Trained, plan: Plan) -> tuple[Trained, Answers | Non
     lesson, catalogue = _as_one_phase(trained), trained.catalogue
     if fitting.has_every_class(catalogue):
         dealt = validating.Folds.of(plan, lesson)
-        if novelty := calibrating.novelty_of(catalogue, plan):
+        if not calibrating.stays(trained) and (novelty := calibrating.novelty_of(catalogue, plan)):
             sources = [dealt.fair_distances(catalogue)]
-            own = calibrating.with_limits(trained.calibration, sources, trained, keep=True)
+            own = calibrating.with_limits(trained.calibration, novelty, sources, trained, keep=True)
             trained = replace(trained, novelty=novelty, calibration=own)
         # Fresh heads stand in only for a head that was itself learnt afresh.
         is_fresh = trained.phases == 1 or plan.method.relearns_head()

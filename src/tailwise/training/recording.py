@@ -37,7 +37,7 @@ def of_answers(trained: Trained, answers: Mapping[str, Answers]) -> dict[str, An
     if "validation" in answers and (points := trained.calibration.operating_points):
         plain = Decision(trained.calibration.model_copy(update={"operating_points": {}}), trained.classes, counts)
         without, with_ = (
-            scores.scores(replace(answers["validation"], of_alike=None), plain, counts),
+            scores.scores(replace(answers["validation"], forecasts={}), plain, counts),
             metrics["validation"],
         )
         metrics["operating_points"] = {

@@ -71,27 +71,14 @@ class Forecast:
     before: np.ndarray | None  # the labels that the model would have given before this phase
     note: str
 
-    def select(self, rows: np.ndarray, note: str) -> "Forecast":
-        return Forecast(self.answers.select(rows), None if self.before is None else self.before[rows], note)
-
     def without_adapted(self, catalogue: Catalogue) -> "Forecast | None":
-        """For scores. A head that never saw an image is no fair judge of it if the adapters did, or one like it."""
+        """For scores. A head that never saw an image is no fair judge of it if the adapters did."""
         if not catalogue.entries["adapted"].any():
             return self
-        rows = self._among(catalogue.select(~catalogue.is_known_to_adapters & ~catalogue.entries["sampled"]))
-        return self.select(rows, _ADAPTED) if rows.any() else None
-
-    def like_these(self, catalogue: Catalogue) -> Answers:
-        """The images that no adapter learnt and that were not picked for their look; or all, in a class with none."""
-        entries, labels = catalogue.entries, self.answers.labels
-        if not entries["adapted"].any():
-            return self.answers
-        is_fair = self._among(catalogue.select(~catalogue.is_known_to_adapters))
-        is_drawn = is_fair & self._among(catalogue.select(entries["sampled"] | (entries["phase"] > 1)))
-        return self.answers.select(is_drawn | (is_fair & ~np.isin(labels, labels[is_drawn])))
-
-    def _among(self, part: Catalogue) -> np.ndarray:
-        return np.isin(self.answers.of.images.entries["pixels"], part.entries["pixels"])
+        seen = catalogue.entries["pixels"][catalogue.is_known_to_adapters]
+        if not (rows := ~np.isin(self.answers.of.images.entries["pixels"], seen)).any():
+            return None
+        return Forecast(self.answers.select(rows), None if self.before is None else self.before[rows], _ADAPTED)
 
 
 def forecast(plan: Plan, lesson: Lesson, dealt: Folds | None, earlier: Plan | None) -> Forecast | None:
@@ -128,7 +115,19 @@ def to_report(
         return answers
     log.info("Again with look-alikes apart, to forecast more photos like these.")
     second = cross_validate(plan, lesson, parted, None if fitting.relearns(plan, lesson) else earlier)
-    return replace(answers, of_alike=second.like_these(lesson.catalogue) if second else None)
+    if not (second := second and second.without_adapted(lesson.catalogue)):
+        return answers
+    both = {"new_scenes": answers, "like_these": second.answers}
+    if lesson.catalogue.entries["sampled"].any():  # adapters left some out by chance, and the rest by their look
+        entries = answers.of.images.entries, second.answers.of.images.entries
+        masks = ~entries[0]["sampled"], entries[1]["sampled"] | (entries[1]["phase"] > 1)
+        both = {kind: _preferring(one, mask) for (kind, one), mask in zip(both.items(), masks, strict=True)}
+    return replace(answers, forecasts=both)
+
+
+def _preferring(answers: Answers, rows: np.ndarray) -> Answers:
+    """Those `rows`, and all of a class that has none of them."""
+    return answers.select(rows | ~np.isin(answers.labels, answers.labels[rows]))
 
 
 def cross_validate(plan: Plan, lesson: Lesson, dealt: Folds, earlier: Plan | None = None) -> Forecast | None:

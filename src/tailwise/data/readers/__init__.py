@@ -30,7 +30,7 @@ def read_splits(data: Any, reading: Reading, known: Sequence[str] = ()) -> dict[
     if found.is_typed and not reading.exact_labels:
         counts = Counter[str]()
         for listing in splits.values():
-            counts.update(dict(zip(listing.classes, listing.counts.tolist(), strict=True)))
+            counts.update(listing.sizes)
         spelling = names.commonest_spellings(counts, known)
         splits = {split: _renamed(listing, spelling) for split, listing in splits.items()}
     splits = {split: kept for split, listing in splits.items() if len(kept := _without_ignored(listing, reading))}
@@ -75,8 +75,8 @@ def respelt(listing: Listing, known: Sequence[str], reading: Reading) -> Listing
 
 
 def unknown_labels(listing: Listing, classes: Sequence[str]) -> dict[str, int]:
-    known, counts = set(classes), zip(listing.classes, listing.counts.tolist(), strict=True)
-    others = {name: count for name, count in counts if count and name not in known}
+    known = set(classes)
+    others = {name: count for name, count in listing.sizes.items() if count and name not in known}
     if sum(others.values()) == len(listing):
         raise TailwiseError(f"None of the labels to score ({some(list(others))}) is a class ({some(classes)}).")
     return others

@@ -17,15 +17,11 @@ PINNED = {
 }
 
 
-def public_name(backbone: str) -> str:
-    """A folder's name without the folders above it."""
-    return f"./{Path(backbone).name}" if backbone.startswith((".", "~")) or backbone.count("/") > 1 else backbone
-
-
 class Origin(Options):
     revision: str | None = None  # its commit on the hub
     licence: str | None = None  # as its model card names it, or timm
     terms: str | None = None  # the text of its own files of licence and notices
+    is_folder: bool = False
 
     @classmethod
     def of(cls, folder: Path, config: dict[str, Any], revision: str | None) -> Self:
@@ -37,13 +33,23 @@ class Origin(Options):
         licence = about.get("license_name") or about.get("license")
         paths = [path for pattern in TERMS for path in sorted(folder.glob(pattern)) if path.is_file()]
         terms = "\n\n".join(path.read_text("utf-8", "replace") for path in paths)
-        return cls(revision=revision, licence=str(licence) if licence else None, terms=terms or None)
+        return cls(
+            revision=revision,
+            licence=str(licence) if licence else None,
+            terms=terms or None,
+            is_folder=revision is None,
+        )
+
+    def public_name(self, backbone: str) -> str:
+        """A folder's name without the folders above it."""
+        is_folder = self.is_folder or backbone.startswith((".", "~")) or backbone.count("/") > 1
+        return f"./{Path(backbone).name}" if is_folder else backbone
 
     def notice(self, backbone: str) -> str:
         """What goes with every copy of the weights. Many repositories name Apache's licence and omit its text."""
         terms = self.terms or ""
         if (self.licence or "").lower() == "apache-2.0" and "TERMS AND CONDITIONS FOR USE" not in terms:
             terms = f"{Path(__file__).with_name('Apache-2.0.txt').read_text('utf-8')}\n{terms}"
-        name = f"{backbone.partition('@')[0]}@{self.revision}" if self.revision else public_name(backbone)
+        name = f"{backbone.partition('@')[0]}@{self.revision}" if self.revision else self.public_name(backbone)
         licence = self.licence or "not recorded, so look it up before you use this model"
         return f"This model holds weights of {name}, which may be changed. Their licence: {licence}.\n\n{terms}"

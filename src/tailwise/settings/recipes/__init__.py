@@ -34,7 +34,7 @@ def read(recipe: str | os.PathLike[str], backbone: object = None) -> dict[str, A
 
 def _last_part(backbone: object) -> str:
     """So that a hub repository, its timm name and a folder named after it are all the same backbone."""
-    return Path(str(backbone).partition("@")[0]).name.casefold()
+    return Path(str(backbone)).name.partition("@")[0].casefold()
 
 
 def _with_bases(recipe: str | os.PathLike[str]) -> list[dict[str, Any]]:
