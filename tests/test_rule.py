@@ -75,6 +75,13 @@ def test_a_rare_class_that_lies_far_out_keeps_its_images(rare, rng):
     assert np.mean(lost) < 0.05
 
 
+def test_no_small_class_opens_the_door_to_strangers_unless_it_is_one_itself(rng):
+    labels, distances = np.append(np.zeros(50, int), [1, 2, 3]), np.append(rng.uniform(40, 60, 50), [70, 80, 110])
+    assert min(novelty.limits(distances, labels)[1][label] for label in (1, 2, 3)) > 100
+    wider = novelty.limits(distances, labels, stranger=100)[1]
+    assert 80 < max(wider.get(1, 0), wider[2]) < 100 and wider[3] > 110
+
+
 def frames(count, seed, marked=False):
     """A fixed camera's frames. A marked one has a dark spot, of any strength."""
     rng = np.random.default_rng([seed, marked])

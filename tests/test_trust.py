@@ -18,7 +18,7 @@ from sklearn.datasets import load_digits
 import tailwise
 from tailwise import TailwiseError
 from tailwise.evaluation import folds, novelty, thresholds
-from tailwise.metrics.intervals import interval
+from tailwise.metrics.intervals import interval, range_of_test
 from tests.helpers import QUICK, colours, examples, shades, write_folders
 
 DATA = colours({"red": 40, "green": 30, "blue": 5})
@@ -89,6 +89,13 @@ def test_intervals_cover_the_truth_95_times_in_100(burst, rng):
         for _ in range(400)
     ]
     assert 0.9 < np.mean([low <= recalls.mean() <= high for low, high in spans]) < 0.995
+
+
+def test_the_range_for_a_test_holds_its_score_95_times_in_100(rng):
+    spans = (
+        range_of_test(rng.random(800) < 0.8, np.zeros(800), np.arange(800), np.arange(800), 200) for _ in range(600)
+    )
+    assert 0.92 < np.mean([low <= np.mean(rng.random(200) < 0.8) <= high for low, high in spans]) < 0.98
 
 
 def test_the_distance_is_scikit_learns_mahalanobis(rng):

@@ -51,7 +51,10 @@ def scores(title: str, about: Mapping[str, Any]) -> None:
     rows.append(("macro F1", about["macro_f1"]))
     rows += [(f"{group} ({meaning})", about["groups"][group]) for group, meaning in _GROUPS.items()]
     ranges = [" to ".join(map(_percent, about.get("intervals", {}).get(name, ()))) for name in _HEADLINES]
-    _table([title, "", "95% interval"], [(*row, text) for row, text in zip_longest(rows, ranges, fillvalue="")])
+    _table(
+        [title, "", "range for a test" if "forecasts" in about else "95% interval"],
+        [(*row, text) for row, text in zip_longest(rows, ranges, fillvalue="")],
+    )
     scored = [(name, row) for name, row in about["classes"].items() if row["support"]]
     weakest = sorted(scored, key=lambda entry: entry[1]["recall"])[:_WEAKEST]
     keys = ["training_count", "support", "precision", "recall", *["turned_away"] * bool(about.get("turned_away"))]

@@ -12,7 +12,8 @@ KEPT = 0.998  # the share of new images of the known classes that should be answ
 _KEPT_OF_FEW, _LEAST_KEPT = 0.995, 0.98
 _FEWEST, _MOST = 10, 20_000
 _LEAST_ROOM = np.log(1.5)  # a few images may be alike by chance, and half as far again is not yet another kind of thing
-_OF_STRANGER, _BEYOND_SEEN = 0.92, np.log(1.05)  # docs/results-photos.md says how these values were chosen
+_OF_STRANGER, _BEYOND_SEEN = 0.93, 0.08  # docs/results-photos.md says how these values were chosen
+_TOWARDS_STRANGER = 1 / 3  # defects vary more than a few of them show, and lie far nearer than a stranger does
 _WEIGHT = 4  # the spread of all the classes counts as so many images of each
 _FEWEST_PICTURES = 3  # for a class to count in the covariance. The mean and the spread of two would give both away
 _FEWEST_FOR_SPREAD = 20  # images in all
@@ -95,9 +96,11 @@ def limits(
     for label, part in zip(present.tolist(), parts, strict=True):
         count, excess = len(part), max(0, part.mean() - middle)
         variance = (count * part.var() + _WEIGHT * (usual + excess**2)) / (count - 1 + _WEIGHT)
-        forecast = (part.sum() + middle) / (count + 1) + max(stats.norm.ppf(kept) * np.sqrt(variance), _LEAST_ROOM)
-        bound = np.quantile(part, kept) if count * (1 - kept) >= 1 else forecast
-        if (bound := min(bound, max(ceiling, np.quantile(part, 0.9) + _BEYOND_SEEN))) > common:
+        centre, room = (part.sum() + middle) / (count + 1), max(stats.norm.ppf(kept) * np.sqrt(variance), _LEAST_ROOM)
+        if count < sizes.max() and stranger < np.inf:
+            room = max(room, _TOWARDS_STRANGER * (ceiling - centre))
+        bound = np.quantile(part, kept) if count * (1 - kept) >= 1 else centre + room
+        if (bound := min(bound, max(ceiling, np.quantile(part, 0.9) + _BEYOND_SEEN / count))) > common:
             wider[label] = float(np.exp(bound))
     return float(np.exp(common)), wider
 

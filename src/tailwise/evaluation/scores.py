@@ -7,7 +7,7 @@ from sklearn.metrics import precision_recall_curve
 
 from tailwise.data import copies
 from tailwise.evaluation.answers import Answers, Scored
-from tailwise.metrics.intervals import interval
+from tailwise.metrics.intervals import range_of_test
 from tailwise.metrics.scores import Scores, in_full
 from tailwise.networks.predictor import Decision
 
@@ -41,7 +41,8 @@ def _ranges(answers: Answers, decision: Decision, further: float) -> list[list[f
     """Of accuracy and of balanced accuracy, on so many `further` images."""
     labels = answers.labels
     is_right = decision(answers.logits, answers.distances).answers == labels
-    return [interval(is_right, strata, _clusters(answers.of), further) for strata in (0 * labels, labels)]
+    clusters, groups = _clusters(answers.of), copies.related(answers.of.images)
+    return [range_of_test(is_right, strata, clusters, groups, further) for strata in (0 * labels, labels)]
 
 
 def curves(answers: Answers, decision: Decision, counts: np.ndarray) -> dict[str, Any]:

@@ -101,9 +101,10 @@ def main_split(record: Mapping[str, Any]) -> str | None:
 def forecast(validation: Mapping[str, Any]) -> str:
     """What validation expects of new images, as a sentence."""
     expected = f"{validation['balanced_accuracy']:.1%}"
-    if both := validation.get("forecasts"):
+    if len(both := validation.get("forecasts", {})) > 1:
         alike, new = (both[kind]["balanced_accuracy"] for kind in ("like_these", "new_scenes"))
         expected = f"{alike:.1%} for more photos like these and {new:.1%} for new scenes"
-    if ends := validation.get("intervals", {}).get("balanced_accuracy"):
-        expected += f", within a range of {ends[0]:.1%} to {ends[1]:.1%}"
+    if both:
+        low, high = validation["intervals"]["balanced_accuracy"]
+        expected += f". A test set a quarter the size of the training set should score {low:.1%} to {high:.1%}"
     return f"Validation forecasts a balanced accuracy of {expected}."

@@ -47,7 +47,7 @@ def of(trained: Trained, name: str, licence_file: str) -> str:
         f"Its backbone is {_text(architecture.backbone)}, {how}, at {architecture.image_size} pixels."
         + (f" The backbone's licence: {terms}." if architecture.backbone not in OWN_BACKBONES else ""),
         "## Scores",
-        _table(scores, ["Split", "images", "balanced accuracy (95% interval)", "accuracy (95% interval)"])
+        _table(scores, ["Split", "images", "balanced accuracy (95% range)", "accuracy (95% range)"])
         if scores
         else "It has not been scored.",
         "## Classes",

@@ -111,13 +111,14 @@ def to_report(
             ours, shared = (torch.from_numpy(np.isin(*pair)) for pair in ((hashes, theirs), (theirs, hashes)))
             logits[ours] = other.answers.logits[shared]
     answers = replace(answers, logits=logits)
+    both = {"new_scenes": answers}
     if (parted := dealt.with_look_alikes_parted(plan, lesson)) is None:
-        return answers
+        return replace(answers, forecasts=both)
     log.info("Again with look-alikes apart, to forecast more photos like these.")
     second = cross_validate(plan, lesson, parted, None if fitting.relearns(plan, lesson) else earlier)
     if not (second := second and second.without_adapted(lesson.catalogue)):
-        return answers
-    both = {"new_scenes": answers, "like_these": second.answers}
+        return replace(answers, forecasts=both)
+    both["like_these"] = second.answers
     if lesson.catalogue.entries["sampled"].any():  # adapters left some out by chance, and the rest by their look
         entries = answers.of.images.entries, second.answers.of.images.entries
         masks = ~entries[0]["sampled"], entries[1]["sampled"] | (entries[1]["phase"] > 1)
