@@ -76,7 +76,7 @@ def stream(out, die_after=None):
     settings = QUICK | {"method": "gradient-reweighting", "augment": "curriculum", "epochs": 3, "memory": 2}
     data = colours({"red": 18, "green": 8, "blue": 2, "yellow": 10})
     with mock.patch.object(Checkpoint, "save", save_or_die):
-        tailwise.stream(data, out, tasks=2, test=data, resume=True, **settings)
+        tailwise.stream(data, out, tasks=2, test=data, keep_copies=True, resume=True, **settings)
 
 
 def first_launch(folder, backbone):

@@ -136,8 +136,10 @@ def test_test_images_that_were_learnt_are_counted_and_not_scored(recipe, folder,
     for scores in (model.metrics["test"], model.evaluate(test)):
         assert (scores["already_learnt"], scores["classes"]["red"]["support"]) == (1, 2)
     assert model.evaluate(test, keep_copies=True)["classes"]["red"]["support"] == 3
-    with pytest.raises(tailwise.TailwiseError, match="learnt all"):
-        model.evaluate(folder)
+    nothing = model.evaluate(folder)
+    assert (nothing["accuracy"], nothing["balanced_accuracy"], nothing["already_learnt"]) == (None, None, 27)
+    with pytest.raises(tailwise.TailwiseError, match="all learnt"):
+        tailwise.stream(folder, test=folder, tasks=1, **recipe)
     assert model.evaluate(folder, keep_copies=True)["scored_learnt_images"]
     assert "test" not in tailwise.train(folder, test=folder, **recipe).metrics
 

@@ -74,5 +74,6 @@ def test_extend_remembers_the_labels_to_ignore_and_the_groups(cli, photos, tmp_p
     assert model.classes == ["b", "g", "r"]
     assert model.metrics["validation"]["classes"]["r"]["support"] == 12  # one camera, not 30%
     assert "lacks the model's group column" in cli("extend", tmp_path / "m", photos, "--out", tmp_path / "n").err
-    assert cli("extend", tmp_path / "m", new, "--out", tmp_path / "o", "--set", "ignore_labels=[]").status == 0
+    flags = ["--set", "ignore_labels=[]", "--new-class", "Skip"]
+    assert cli("extend", tmp_path / "m", new, "--out", tmp_path / "o", *flags).status == 0
     assert "Skip" in tailwise.load(tmp_path / "o").classes

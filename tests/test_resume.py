@@ -143,7 +143,14 @@ def test_an_unfinished_run_is_not_mixed_with_another(data, change, message, tmp_
 @pytest.mark.usefixtures("shallow")
 def test_a_stream_resumes_between_phases_and_inside_one(after, tmp_path):
     data = colours({"red": 9, "green": 7, "blue": 5, "pink": 3})
-    settings = QUICK | {"recipe": "cifar-incremental", "tasks": 2, "base": 2, "test": data, "memory": 3}
+    settings = QUICK | {
+        "recipe": "cifar-incremental",
+        "tasks": 2,
+        "base": 2,
+        "test": data,
+        "memory": 3,
+        "keep_copies": True,
+    }
     with interrupted(after):
         tailwise.stream(data, tmp_path / "broken", **settings)
     resumed = tailwise.stream(data, tmp_path / "broken", resume=True, **settings)

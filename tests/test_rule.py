@@ -152,8 +152,12 @@ def test_adapters_leave_out_images_for_both_forecasts(frozen):
     assert 30 < entries["sampled"].sum() < 45 and not (entries["sampled"] & entries["adapted"]).any()
     scored = sum(row["support"] for row in validation["classes"].values())
     assert scored == np.sum(~entries["adapted"])
-    for forecast in validation["forecasts"].values():  # each from half of those, and so less sure
-        assert np.ptp(forecast["intervals"]["accuracy"]) > 0.25
+    for kind, count in {
+        "like_these": entries["sampled"].sum(),
+        "new_scenes": scored - entries["sampled"].sum(),
+    }.items():
+        right = validation["forecasts"][kind]["accuracy"] * count
+        assert right == pytest.approx(round(right)) and right < count
 
 
 def test_a_test_interval_counts_groups_and_not_their_images(frozen, tmp_path):

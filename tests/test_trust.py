@@ -141,11 +141,14 @@ def test_boosts_reach_each_recall_on_new_images_and_no_further(rng):
         labels = rng.integers(0, 4, count)
         return rng.normal(size=(count, 4)) + 3 * np.eye(4)[labels], labels
 
-    boosts = thresholds.boosts(*draw(4000), {0: 0.98, 1: 0.96, 2: 0.3}, np.arange(4000) < 20)
+    boosts = thresholds.boosts(*draw(4000), {0: 0.98, 1: 0.96, 2: 0.3}, np.zeros(4000, bool))
     logits, labels = draw(40000)
-    chosen = np.where(np.arange(40000) < 200, -1, (logits + np.array([*boosts.values(), 0])).argmax(1))
+    chosen = (logits + np.array([*boosts.values(), 0])).argmax(1)
     assert [np.mean(chosen[labels == label] == label) for label in (0, 1)] == pytest.approx([0.985, 0.965], abs=0.01)
     assert boosts[2] == 0
+    is_lost = np.arange(40000) < 1200
+    chosen = (logits + thresholds.boosts(logits, labels, {0: 0.95}, is_lost)[0] * np.eye(4)[0]).argmax(1)
+    assert np.mean(((chosen == 0) & ~is_lost)[labels == 0]) == pytest.approx(0.952, abs=0.002)
     with pytest.raises(TailwiseError, match="together"):
         thresholds.boosts(logits, labels, dict.fromkeys(range(4), 0.99), labels < 0)
 

@@ -109,8 +109,8 @@ class Model(Answering):
         """Score labelled images: the test split, if `data` has splits. Classes are matched by name.
 
         The labels are those that `predict` gives, so an "unknown" is a miss unless `always_answer`. Images that the
-        model has learnt are left out, unless `keep_copies` is true. `reading` takes the settings for tables, such as
-        `label_column` and `group_column`.
+        model has learnt are left out, unless `keep_copies` is true; if that is all, the scores are None. `reading`
+        takes the settings for tables, such as `label_column` and `group_column`.
 
         >>> model.evaluate("test-photos")["balanced_accuracy"]
         1.0

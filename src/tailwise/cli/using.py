@@ -33,6 +33,7 @@ from tailwise.cli.options import (
     Prior,
     with_flags,
 )
+from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
 from tailwise.loading import load_model
 
@@ -127,6 +128,11 @@ def evaluate(
     """Score the labels that predict gives to labelled images. If DATA has splits, the test split is scored."""
     loaded = tailwise.load(model, device=device, precision=precision)
     scores = loaded.evaluate(data, prior=prior, always_answer=always_answer, keep_copies=keep_copies, **given)
+    if scores["accuracy"] is None:
+        raise TailwiseError(
+            "The model has learnt all of those images, so they say nothing of new ones. Pass others, or --keep-copies "
+            "to score them all the same."
+        )
     if as_json:
         print(json.dumps(scores, indent=2))
     else:

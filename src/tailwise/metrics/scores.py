@@ -47,7 +47,7 @@ def score(labels: np.ndarray, predicted: np.ndarray, classes: Sequence[str], cou
     confused = Counter(zip(labels[is_wrong].tolist(), predicted[is_wrong].tolist(), strict=True))
     sized = [row for row in rows.values() if row["training_count"] is not None]
     return {
-        "accuracy": float((labels == predicted).mean()),
+        "accuracy": float((labels == predicted).mean()) if len(labels) else None,
         "balanced_accuracy": mean(row["recall"] for row in rows.values()),
         "macro_f1": mean(row["f1"] for row in rows.values()),
         "groups": {
@@ -76,10 +76,10 @@ def in_full(
         row["turned_away"] = count / row["support"] if row["support"] else None
     return scores | {
         "intervals": {
-            "accuracy": interval(labels == predicted, np.zeros_like(labels), clusters),
-            "balanced_accuracy": interval(labels == predicted, labels, clusters),
+            name: interval(labels == predicted, strata, clusters) if len(labels) else None
+            for name, strata in {"accuracy": np.zeros_like(labels), "balanced_accuracy": labels}.items()
         },
-        "turned_away": float(np.mean(predicted < 0)),
+        "turned_away": float(np.mean(predicted < 0)) if len(labels) else None,
         "unknown_labels": dict(unknown_labels),
         "already_learnt": 0,
         "scored_learnt_images": False,

@@ -77,7 +77,8 @@ def extend(
             plan = plan.with_range(listings["train"])
             encoding.check(listings, plan)
         arrival = encoding.encode(listings, plan, parent.classes)
-        corrections.check_new_names(arrival.training, parent.catalogue, allowed)
+        if not plan.settings.keep_copies:  # with which no image is a correction
+            corrections.check_new_names(arrival.training, parent.catalogue, allowed)
     return reported(learn(plan, arrival, plan.adopt(parent), destination), destination)
 
 

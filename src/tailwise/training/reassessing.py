@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from tailwise.audit.review import Doubt, review
 from tailwise.common import ranks
@@ -40,11 +41,10 @@ def answers_for(
         log.warning("A shared copy cannot tell which images it has learnt. Any among these will flatter it.")
     elif keep_copies:
         scored = replace(scored, is_learnt=bool(cataloguing.are_learnt(scored.images, trained.catalogue).any()))
-    elif not len((scored := cataloguing.unlearnt(scored, trained.catalogue, "given")).images):
-        raise TailwiseError(
-            "The model has learnt all of those images, so they say nothing of new ones. Pass others. `evaluate "
-            "--keep-copies` scores them all the same, and `calibrate` without DATA uses its own validation."
-        )
+    else:
+        scored = cataloguing.unlearnt(scored, trained.catalogue, "given")
+    if not len(scored.images):
+        return Answers(scored, torch.zeros(0, len(trained.classes)), torch.zeros(0)), loaded
     return answer(Predictor(None, trained.network, trained.novelty), scored, hardware), loaded
 
 
@@ -88,6 +88,8 @@ def calibrated(trained: Trained, plan: Plan, data: Any, options: Reading, recall
         result, answers, originals = *_on_own_images(trained, plan), []
     else:
         answers, loaded = answers_for(trained, data, options, plan.exact)
+        if not len(answers.labels):
+            raise TailwiseError("The model has learnt all of those images. Pass others, or leave DATA out.")
         own = trained.calibration
         if own.limit and trained.novelty:
             own = calibration.with_limits(own, answers.distances.numpy(), answers.of.images, trained.novelty)

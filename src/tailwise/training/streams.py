@@ -16,7 +16,7 @@ from tailwise.metrics.streams import summarise
 from tailwise.store import folder
 from tailwise.store.destination import PHASES, Destination, claim
 from tailwise.store.records import METRICS, as_json
-from tailwise.training import adapting, encoding, lesson, phase, plan, preparing, reading, resolving
+from tailwise.training import adapting, cataloguing, encoding, lesson, phase, plan, preparing, reading, resolving
 from tailwise.training.encoding import Arrival
 
 
@@ -69,6 +69,10 @@ def _stream(resolved: plan.Plan, data: Any, test: Any, whole: Destination, proto
     arrivals = cuts.split_into_tasks(prepared.training.memory, **protocol)
     if split in prepared.scored and not len(prepared.scored[split].images.with_classes(arrivals[0])):
         raise TailwiseError(f"The {split} split has no image of the first task's classes.")
+    if split in prepared.scored and not resolved.settings.keep_copies:
+        first = prepared.scored[split].images.with_classes(arrivals[0])
+        if cataloguing.are_learnt(first, prepared.training).all():
+            raise TailwiseError(f"The first task's {split} images are all learnt too. Pass others, or --keep-copies.")
     if root is not None and whole.overwrite and not whole.resume:
         ranks.once(_clear, root)
 
@@ -84,7 +88,7 @@ def _stream(resolved: plan.Plan, data: Any, test: Any, whole: Destination, proto
         resolved, adapted = replace(resolved, adapters=None), None
         records.append(trained.records.metrics)
         if split not in records[-1]:
-            raise TailwiseError("The first task has no image to score that it has not learnt. Pass others as --test.")
+            raise TailwiseError("The first task has too few images to score any. Pass --test.")
         log.info(f"Accuracy on all {len(trained.classes)} classes so far: {records[-1][split]['accuracy']:.1%}")
 
     metrics = summarise(arrivals, [record[split] for record in records])
