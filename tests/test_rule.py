@@ -45,7 +45,7 @@ def test_each_recall_is_what_predict_gives(has_point, frozen, tmp_path, counts, 
     assert {name: row["recall"] for name, row in model.metrics["test"]["classes"].items()} == recalls(model, *test)
     assert model.metrics["test"]["turned_away"] > 0
     model = model.calibrate(recall={"class 0": 0.97}) if has_point else model
-    model.export(tmp_path / "m.onnx", overwrite=True)
+    model.export(tmp_path / "m.onnx", reveal_single_photos=True, overwrite=True)
     export = tailwise.load(tmp_path / "m.onnx")
     for one in (model, export):
         for options in ({}, {"always_answer": True}, *[{"prior": "training"}] * (one is model and not has_point)):
@@ -76,10 +76,17 @@ def test_a_rare_class_that_lies_far_out_keeps_its_images(rare, rng):
 
 
 def test_no_small_class_opens_the_door_to_strangers_unless_it_is_one_itself(rng):
-    labels, distances = np.append(np.zeros(50, int), [1, 2, 3]), np.append(rng.uniform(40, 60, 50), [70, 80, 110])
-    assert min(novelty.limits(distances, labels)[1][label] for label in (1, 2, 3)) > 100
-    wider = novelty.limits(distances, labels, stranger=100)[1]
-    assert 80 < max(wider.get(1, 0), wider[2]) < 100 and wider[3] > 110
+    labels, distances = (
+        np.append(np.zeros(50, int), [1, 2, 3, 3]),
+        np.append(rng.uniform(40, 60, 50), [80, 110, 109, 110]),
+    )
+
+    def limits(stranger):
+        common, wider = novelty.limits(distances, labels, stranger)
+        return [wider.get(label, common) for label in (1, 2, 3)]
+
+    assert min(limits(np.inf)) > 100
+    assert 80 < min(limits(100)) <= max(limits(100)[:2]) < 100 and limits(100)[2] > 110
 
 
 def frames(count, seed, marked=False):

@@ -1,7 +1,6 @@
 """What leaves the house: an export, or a shared copy in a folder or on a mock of the hub."""
 
 import base64
-import itertools
 import json
 import re
 import shutil
@@ -90,39 +89,39 @@ def test_a_class_of_one_picture_is_not_shared(copies, frozen, rng, tmp_path):
     assert model.counts["mine"] == 1 + copies
     with pytest.raises(TailwiseError, match=r"one image only of mine.*--drop"):
         model.share(tmp_path / "shared")
+    with pytest.raises(TailwiseError, match="one image only of mine"):
+        model.export(tmp_path / "m.onnx")
     assert tailwise.load(model.edit(drop="mine").share(tmp_path / "shared")).classes == ["blue", "green", "red"]
 
 
-def recovered(file, counts):
-    """Every embedding that some algebra makes of an export's tables: rows, means un-whitened, and what a sum lacks."""
+def recovered(file):
+    """Every embedding that algebra makes of an export's tables: their rows, scaled or un-whitened, and uncentred."""
     tables = [onnx.numpy_helper.to_array(table).astype(float) for table in onnx.load(file).graph.initializer]
-    centres = [table for table in tables if table.shape == (16,)]
     rows = [part for table in tables if table.ndim == 2 for part in (table, table.T) if part.shape[1] == 16]
-    undoings = [np.linalg.pinv(part) for part in rows if len(part) == 16]
-    means = [part @ undo + centre for part in rows if len(part) < 16 for undo in undoings for centre in centres]
-    sums = [
-        sum(counts) * centre - np.array(sizes) @ part
-        for part in means
-        for sizes in itertools.permutations(counts, len(part))
-        for centre in centres
+    undoings = [np.linalg.pinv(part) for part in rows if len(part) == 16] + [
+        n * np.eye(16) for n in np.geomspace(0.01, 99)
     ]
-    return np.vstack([*rows, *means, *sums])
+    centres = [table for table in tables if table.shape == (16,)]
+    return np.vstack(
+        [part @ undo + centre for part in rows if len(part) < 16 for undo in undoings for centre in centres]
+    )
 
 
-@pytest.mark.parametrize("lone", [["blue"], ["blue", "pink"]])
-def test_no_embedding_of_a_class_of_one_image_can_be_recovered_from_an_export(lone, frozen, tmp_path):
-    images, labels = colours({"red": 20, "green": 12} | dict.fromkeys(lone, 1))
-    model = tailwise.train((images, labels), **frozen)
-    model.export(tmp_path / "m.onnx")
-    found, embeddings = recovered(tmp_path / "m.onnx", list(model.counts.values())), model.embed(images)
+def test_an_images_embedding_can_be_recovered_from_an_export_only_if_the_user_allows_it(frozen, rng, tmp_path):
+    images, labels = colours({"red": 20, "green": 12, "blue": 1})
+    model, file = tailwise.train((images, labels), **frozen), tmp_path / "m.onnx"
+    embeddings = model.embed(images)
 
-    def miss(embedding):
-        return np.linalg.norm(found - embedding, axis=1).min() / np.linalg.norm(embedding)
+    def misses():
+        return np.linalg.norm(recovered(file) - embeddings[:, None], axis=2).min(1) / np.linalg.norm(embeddings, axis=1)
 
-    assert min(miss(embeddings[:20].mean(0)), miss(embeddings[20:32].mean(0))) < 1e-4  # so the algebra is right
-    assert min(map(miss, embeddings[32:])) > 0.05
-    with pytest.raises(TailwiseError, match="would hold that image's embedding"):
-        tailwise.train((images, labels), **frozen | {"method": "ncm"}).export(tmp_path / "ncm.onnx")
+    for always_answer in (False, True):
+        with pytest.raises(TailwiseError, match=r"one image only of blue.*--reveal-single-photos"):
+            model.export(file, always_answer=always_answer)
+    model.export(file, reveal_single_photos=True)
+    assert misses()[-1] < 1e-4  # so the algebra is right
+    model.extend(colours({"blue": 2}, seed=1)).export(file, overwrite=True)
+    assert misses().min() > 5e-3  # as near as the images of a class are to each other
 
 
 def test_a_copy_and_an_export_have_the_backbones_licence_and_nothing_of_its_past(frozen, tmp_path):

@@ -273,15 +273,19 @@ class Model(Answering):
         prior: str | None = None,
         always_answer: bool = False,
         check_on: Any = None,
+        reveal_single_photos: bool = False,
         overwrite: bool = False,
     ) -> None:
         """Write an ONNX file that answers as `predict` does, after checking that it does. It holds no catalogue.
 
         With the `precision` "int8" it has a quarter of the size where each class can bear that, and a close call may
-        go the other way. `check_on` are images to check it on, in place of the few that the model keeps.
+        go the other way. `check_on` are images to check it on, in place of the few that the model keeps. A class
+        of one photo gives that photo's embedding away, and is refused unless `reveal_single_photos`.
         """
-        from tailwise.store import export
+        from tailwise.store import export, sharing
 
+        if not reveal_single_photos:
+            sharing.check(self._trained, " If the file may hold that embedding, pass --reveal-single-photos.")
         decision = self._trained.decision(prior, always_answer=always_answer)
         items = None if check_on is None else unlabelled.items(check_on, Reading())
         export.write(self._trained, decision, Path(out).expanduser(), precision, items, overwrite=overwrite)

@@ -148,6 +148,9 @@ def export(
     check_on: Annotated[
         list[Path] | None, Option(metavar="IMAGES", help="Check it on these, not on the few that the model keeps.")
     ] = None,
+    reveal_single_photos: Annotated[
+        bool, Option("--reveal-single-photos", help="Allow a class of one photo, whose embedding the file then holds.")
+    ] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a model as ONNX. The file has the class names and the preprocessing, but not the memory."""
@@ -157,6 +160,7 @@ def export(
         prior=prior,
         always_answer=always_answer,
         check_on=check_on or None,
+        reveal_single_photos=reveal_single_photos,
         overwrite=overwrite,
     )
     log.info(f"The exported model is in {out}.")

@@ -71,10 +71,6 @@ def pictures_by_class(catalogue: Catalogue) -> np.ndarray:
     return np.bincount(pairs[0], minlength=len(catalogue.classes))
 
 
-def classes_of_one(catalogue: Catalogue) -> list[str]:
-    return [catalogue.classes[label] for label in np.flatnonzero(pictures_by_class(catalogue) == 1)]
-
-
 def among(marks: np.ndarray, others: np.ndarray, *, roughly: bool = True) -> np.ndarray:
     """A mask of the `marks` that are copies of one of the `others`."""
     numbers = (alike if roughly else same)(np.concatenate([marks, others]))

@@ -19,18 +19,10 @@ _FEWEST_PICTURES = 3  # for a class to count in the covariance. The mean and the
 _FEWEST_FOR_SPREAD = 20  # images in all
 
 
-def anonymous(vectors: np.ndarray, labels: np.ndarray, pictures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which mean each image goes into, and whether it goes into the covariance. `pictures` counts each class's.
-
-    The mean of a class of one picture would be that picture's embedding. So such classes share one mean, and if there
-    is only one, it joins the nearest other class.
-    """
-    is_lone, shared = pictures[labels] == 1, -1
-    if np.count_nonzero(pictures == 1) == 1 and not is_lone.all():
-        gaps = np.linalg.norm(_means(vectors, labels) - vectors[is_lone][0], axis=1)
-        shared = int(np.where(pictures[: len(gaps)] > 1, gaps, np.inf).argmin())
-    in_spread = pictures[labels] >= _FEWEST_PICTURES
-    return np.where(is_lone, shared, labels), in_spread & (in_spread.sum() >= _FEWEST_FOR_SPREAD)
+def in_spread(labels: np.ndarray, pictures: np.ndarray) -> np.ndarray:
+    """A mask of the images that count in the covariance. `pictures` counts each class's, copies aside."""
+    counted = pictures[labels] >= _FEWEST_PICTURES
+    return counted & (counted.sum() >= _FEWEST_FOR_SPREAD)
 
 
 def _means(vectors: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -38,31 +30,33 @@ def _means(vectors: np.ndarray, labels: np.ndarray) -> np.ndarray:
     for start in range(0, len(labels), _MOST):
         part = slice(start, start + _MOST)
         sums.index_add_(0, torch.from_numpy(labels[part]), torch.from_numpy(vectors[part]).double())
-    return sums.numpy() / np.bincount(labels).clip(1)[:, None]
+    return sums.numpy() / np.bincount(labels)[:, None]
 
 
-def fit(vectors: np.ndarray, labels: np.ndarray, in_spread: np.ndarray) -> Novelty:
+def fit(vectors: np.ndarray, labels: np.ndarray, counted: np.ndarray) -> Novelty:
     """One covariance for all classes, shrunk as Ledoit and Wolf do, since a class may have fewer images than axes.
 
     Its scale is left out. That of a few images can be anything down to 0, and distances from different fits must agree.
     """
     labels = np.unique(labels, return_inverse=True)[1]
-    means, rows = _means(vectors, labels), np.flatnonzero(in_spread)[:: 1 + in_spread.sum() // _MOST]
+    means, rows = _means(vectors, labels), np.flatnonzero(counted)[:: 1 + counted.sum() // _MOST]
     whitening = np.eye(vectors.shape[1])
     if len(rows) > 1:
         spreads, axes = np.linalg.eigh(ledoit_wolf(vectors[rows] - means[labels[rows]], assume_centered=True)[0])
         spreads = spreads.clip(1e-3 * spreads.mean() + 1e-12)
         whitening = axes / np.sqrt(spreads / spreads.mean())
+    if len(lone := means[np.bincount(labels) == 1]) > 1:  # new images lie nearer what such classes share than to one
+        means = np.vstack([means, lone.mean(0), (lone + lone.mean(0)) / 2])
     centre = means.mean(0)
     return Novelty(*map(torch.from_numpy, (centre, whitening, (means - centre) @ whitening)))
 
 
-def out_of_fold(vectors: np.ndarray, labels: np.ndarray, in_spread: np.ndarray, folds: np.ndarray) -> np.ndarray:
+def out_of_fold(vectors: np.ndarray, labels: np.ndarray, counted: np.ndarray, folds: np.ndarray) -> np.ndarray:
     """Each image's distance from the images of the other folds, or NaN if there are none."""
     distances = np.full(len(labels), np.nan, dtype=np.float32)
     for fold in np.unique(folds):
         if not (held := folds == fold).all():
-            novelty = fit(vectors[~held], labels[~held], in_spread[~held])
+            novelty = fit(vectors[~held], labels[~held], counted[~held])
             distances[held] = torch.cat([novelty(part) for part in torch.from_numpy(vectors[held]).split(4096)])
     return distances
 
@@ -96,11 +90,15 @@ def limits(
     for label, part in zip(present.tolist(), parts, strict=True):
         count, excess = len(part), max(0, part.mean() - middle)
         variance = (count * part.var() + _WEIGHT * (usual + excess**2)) / (count - 1 + _WEIGHT)
-        centre, room = (part.sum() + middle) / (count + 1), max(stats.norm.ppf(kept) * np.sqrt(variance), _LEAST_ROOM)
+        centre, least = (part.sum() + middle) / (count + 1), _LEAST_ROOM
         if count < sizes.max() and stranger < np.inf:
-            room = max(room, _TOWARDS_STRANGER * (ceiling - centre))
-        bound = np.quantile(part, kept) if count * (1 - kept) >= 1 else centre + room
-        if (bound := min(bound, max(ceiling, np.quantile(part, 0.9) + _BEYOND_SEEN / count))) > common:
+            least = max(least, _TOWARDS_STRANGER * (ceiling - centre))
+        is_many = count * (1 - kept) >= 1
+        bound = max(
+            np.quantile(part, kept) if is_many else centre + stats.norm.ppf(kept) * np.sqrt(variance), centre + least
+        )
+        seen = np.quantile(part, 0.9) + _BEYOND_SEEN / count if count > 1 else ceiling  # a lone one had no mean
+        if (bound := min(bound, max(ceiling, seen))) > common:
             wider[label] = float(np.exp(bound))
     return float(np.exp(common)), wider
 

@@ -15,9 +15,8 @@ from torch import Tensor, nn
 
 from tailwise import memory
 from tailwise.common import files
-from tailwise.common.errors import TailwiseError, choose, some
+from tailwise.common.errors import TailwiseError, choose
 from tailwise.common.progress import log
-from tailwise.data import copies
 from tailwise.data.decode import readable_pixels
 from tailwise.data.examples import ImageSet
 from tailwise.data.listing import Item
@@ -27,7 +26,6 @@ from tailwise.engine.inference import in_batches
 from tailwise.networks.body import FromPixels
 from tailwise.networks.graphs import quantising, tracing
 from tailwise.networks.predictor import Decision, Predictor
-from tailwise.networks.rules import NearestMean
 from tailwise.serving.answering import word_for_unknown
 from tailwise.serving.exported import FORMAT, Export
 from tailwise.serving.runner import Runner
@@ -82,7 +80,6 @@ def write(
     """`given` are images to check it on, in place of the model's own."""
     precision = choose("precision", precision, TOLERATED)
     files.check_free(out, overwrite=overwrite)
-    _check_anonymous(trained, decision)
     (body, rest), side = trained.halves(), trained.network.architecture.image_size
     if (size := sum(value.nbytes for value in trained.predictor().state_dict().values())) > tracing.MAX_BYTES:
         raise TailwiseError(
@@ -111,27 +108,6 @@ def write(
         log.info(f"With {about}, {fault}.")
     advice = "Export it with --precision float32." if precision == "int8" else "Predict from the model's folder."
     raise TailwiseError(f"The export disagrees with the model, so it is not written: {fault}. {advice}")
-
-
-def _check_anonymous(trained: Trained, decision: Decision) -> None:
-    """No class's own mean goes out if it is one picture's embedding."""
-    catalogue, novelty = trained.catalogue, trained.novelty
-    is_head = isinstance(trained.network.rule, NearestMean) or trained.run["settings"]["method"] == "ncm"
-    is_rule = decision.has_limits and novelty and len(novelty.means) == len(trained.classes)
-
-    def is_held(name: str) -> bool:
-        """A small memory may keep one image of a class whose mean is of many."""
-        own = catalogue.with_classes([name])
-        if is_head or novelty is None or len(own.memory) in (0, own.counts[0]):
-            return True
-        return bool(novelty(torch.from_numpy(own.memory.values())).max() < 1e-3 * decision.limits.min())
-
-    if (is_head or is_rule) and (lone := list(filter(is_held, copies.classes_of_one(catalogue)))):
-        advice = "remove the class with `tailwise edit --drop`" if is_head else "pass --always-answer"
-        raise TailwiseError(
-            f"The model has one image only of {some(lone)}, and the export would hold that image's embedding. Add "
-            f"images with `tailwise extend`, or {advice}."
-        )
 
 
 def _metadata(trained: Trained, decision: Decision) -> dict[str, str]:

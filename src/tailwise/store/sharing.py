@@ -3,13 +3,14 @@
 import copy
 import json
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from tailwise.common import files
 from tailwise.common.errors import TailwiseError, some
@@ -26,13 +27,28 @@ CARD, LICENCE = "README.md", "LICENSE-backbone.txt"
 OF_RUN = (*RECORDS, RECIPE, folder.CHECKPOINT)  # what a model's own folder has beside it
 
 
-def check(trained: Trained) -> None:
-    has_means = trained.encoder or isinstance(trained.network.rule, NearestMean)
-    if has_means and (lone := copies.classes_of_one(trained.catalogue)):
+def check(trained: Trained, advice: str = "") -> None:
+    """Refuse a model that would give an image's embedding away. `advice` is one more way out."""
+    if lone := list(_classes_of_one(trained)):
         raise TailwiseError(
             f"The model has one image only of {some(lone)}, copies aside, so what it knows of that class is that "
             "image's embedding. Add images with `tailwise extend`, or remove the class with `tailwise edit --drop`."
+            + advice
         )
+
+
+def _classes_of_one(trained: Trained) -> Iterator[str]:
+    """Not only the mean of such a class is its picture's embedding: a head's row for it is all but the same."""
+    catalogue, novelty = trained.catalogue, trained.novelty
+    if not (trained.encoder or isinstance(trained.network.rule, NearestMean)):
+        return
+    for label in np.flatnonzero(copies.pictures_by_class(catalogue) == 1):
+        stored = catalogue.with_classes([name := trained.classes[label]]).memory
+        if novelty and 0 < len(stored) < catalogue.counts[label]:  # its mean may be of more than the memory keeps
+            vectors = torch.from_numpy(stored.values())
+            if (novelty(vectors) > 1e-3 * novelty.unit * vectors.norm(dim=1)).all():
+                continue
+        yield name
 
 
 def replaced(place: str, names: Collection[str], read: Callable[[str], bytes]) -> list[str]:

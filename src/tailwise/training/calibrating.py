@@ -18,8 +18,7 @@ from tailwise.training.plan import Plan
 
 def for_novelty(learnt: Catalogue) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The arguments of `novelty.fit`, from rows that are all stored."""
-    vectors = learnt.examples().values()
-    return vectors, *novelty.anonymous(vectors, learnt.labels, copies.pictures_by_class(learnt))
+    return learnt.examples().values(), learnt.labels, novelty.in_spread(learnt.labels, copies.pictures_by_class(learnt))
 
 
 def novelty_of(catalogue: Catalogue, plan: Plan) -> Novelty | None:
