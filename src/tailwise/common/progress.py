@@ -4,13 +4,18 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from tailwise.common.borrowing import borrowed
+
 SECONDS_BETWEEN_LINES = 30
+_is_hushed = ContextVar("is_hushed", default=False)
 log = logging.getLogger("tailwise")
+log.addFilter(lambda record: record.levelno >= logging.ERROR or not _is_hushed.get())
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
@@ -21,16 +26,15 @@ def silence() -> None:
 
 @contextmanager
 def hushed() -> Iterator[None]:
-    """The same, within the block."""
-    level = log.level
-    silence()
+    """Within the block, this thread logs only errors."""
+    token = _is_hushed.set(True)
     try:
         yield
     finally:
-        log.setLevel(level)
+        _is_hushed.reset(token)
 
 
-@contextmanager
+@borrowed
 def only_errors_from(*libraries: str) -> Iterator[None]:
     """Within the block, those libraries' loggers are quiet. The caller's program gets them back as they were."""
     levels = {logger: logger.level for logger in map(logging.getLogger, libraries)}
@@ -44,7 +48,7 @@ def only_errors_from(*libraries: str) -> Iterator[None]:
 
 
 def is_silent() -> bool:
-    return not log.isEnabledFor(logging.WARNING)
+    return _is_hushed.get() or not log.isEnabledFor(logging.WARNING)
 
 
 def duration(seconds: float) -> str:

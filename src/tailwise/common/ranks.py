@@ -4,6 +4,7 @@ import atexit
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from itertools import islice
 from typing import Any, TypeVar
@@ -17,12 +18,12 @@ from tailwise.common import progress
 from tailwise.common.errors import TailwiseError
 
 Value = TypeVar("Value")
-_apart = False
+_apart = ContextVar("apart", default=False)
 
 
 def join() -> None:
     """Meet the other ranks, if `torchrun` started this process. From then on, only the first speaks."""
-    if _apart or not dist.is_available() or not dist.is_torchelastic_launched():
+    if _apart.get() or not dist.is_available() or not dist.is_torchelastic_launched():
         return
     if not dist.is_initialized():
         # A rank may wait for another's whole share of a study. If one dies, torchrun stops the rest.
@@ -36,7 +37,7 @@ def join() -> None:
 
 
 def count() -> int:
-    return dist.get_world_size() if not _apart and dist.is_available() and dist.is_initialized() else 1
+    return dist.get_world_size() if not _apart.get() and dist.is_available() and dist.is_initialized() else 1
 
 
 def rank() -> int:
@@ -55,12 +56,11 @@ def writes() -> bool:
 @contextmanager
 def apart() -> Iterator[None]:
     """Within the block, this rank works as a lone process would."""
-    global _apart
-    before, _apart = _apart, True
+    token = _apart.set(True)
     try:
         yield
     finally:
-        _apart = before
+        _apart.reset(token)
 
 
 def wait() -> None:

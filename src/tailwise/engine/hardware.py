@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from tailwise.common import ranks
+from tailwise.common.borrowing import borrowed
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
 from tailwise.networks.kernels import PYTORCH, ready
@@ -77,20 +78,10 @@ class Hardware:
 
     @contextmanager
     def tuned(self) -> Iterator[None]:
-        """Tune PyTorch for a long run, and hand the caller's random state back afterwards."""
-        on_cuda = self.device.type == "cuda"
-        benchmark = torch.backends.cudnn.benchmark
-        torch.backends.cudnn.benchmark = True
-        try:
-            with (
-                torch.cuda.device(self.device if on_cuda else -1),
-                torch.random.fork_rng([self.device] if on_cuda else []),
-                torch.enable_grad(),
-                self._without_tf32(),
-            ):
-                yield
-        finally:
-            torch.backends.cudnn.benchmark = benchmark
+        """Tune PyTorch for a long run."""
+        device = torch.cuda.device(self.device if self.device.type == "cuda" else -1)
+        with _benchmarking(), device, torch.enable_grad(), self._without_tf32():
+            yield
 
     def __str__(self) -> str:
         kernels, count = f", {self.kernels} kernels" * (self.kernels != PYTORCH), ranks.count()
@@ -108,7 +99,14 @@ class Hardware:
         } | ({"cuda_graphs": self.cuda_graphs} if on_cuda else {})
 
 
-@contextmanager
+@borrowed
+def _benchmarking() -> Iterator[None]:
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    yield
+    torch.backends.cudnn.benchmark = before
+
+
+@borrowed
 def _exact_cudnn() -> Iterator[None]:
     cudnn: Any = torch.backends.cudnn
     before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
@@ -120,7 +118,7 @@ def _exact_cudnn() -> Iterator[None]:
         cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
 
 
-@contextmanager
+@borrowed
 def _exact_products() -> Iterator[None]:
     backends: Any = torch.backends
     before = [(kind, kind.fp32_precision) for kind in (backends.cuda.matmul, backends.mkldnn.matmul)]

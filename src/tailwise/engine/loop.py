@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 
 from tailwise.augment.curriculum import Curriculum
 from tailwise.common import deadline, progress
+from tailwise.common.chance import own_draws
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
 from tailwise.data.originals import Originals
@@ -42,19 +44,20 @@ class Loop:
         with self.hardware.tuned(), kernels.using(self.hardware.kernels):
             number = 0
             while True:
-                self._seeded(number, 0)
                 try:
-                    stage = next(stages)
+                    with self._seeded(number, 0):
+                        stage = next(stages)
                 except StopIteration as end:
                     return end.value.eval()
                 self._run_stage(number, stage)
                 number += 1
 
-    def _seeded(self, stage: int, point: int) -> np.random.Generator:
-        """Make all that follows depend on this point of the run alone, and not on what went before."""
+    @contextmanager
+    def _seeded(self, stage: int, point: int) -> Iterator[np.random.Generator]:
+        """Make the block depend on this point of the run alone, and not on what went before."""
         rng = np.random.default_rng([*self.seed, stage, point])
-        torch.manual_seed(int(rng.integers(2**63)))
-        return rng
+        with own_draws(int(rng.integers(2**63)), self.hardware.device):
+            yield rng
 
     def _run_stage(self, number: int, stage: Stage) -> None:
         epochs = Epochs(stage, self.hardware, self.curriculum, self.originals)
@@ -72,7 +75,8 @@ class Loop:
         saved, interval = -math.inf, self.hardware.checkpoint_seconds
         with progress.bar("Training" + f", stage {number + 1}" * (number > 0), total, done) as advance:
             for epoch in range(done, total):
-                record = self._run_epoch(epochs, epoch, self._seeded(number, epoch + 1), advance)
+                with self._seeded(number, epoch + 1) as rng:
+                    record = self._run_epoch(epochs, epoch, rng, advance)
                 if is_due := time.perf_counter() >= saved + interval or epoch + 1 == total:
                     self.checkpoint.save(number, epochs.step.state() | levels, record)
                     saved = time.perf_counter()

@@ -1,11 +1,11 @@
 """Setting images aside for validation. No class ever loses its last training image."""
 
-import warnings
 import zlib
 
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold
 
+from tailwise.common.borrowing import without_warnings
 from tailwise.data.listing import Labelled
 from tailwise.settings import Validating
 
@@ -63,7 +63,7 @@ def by_group(data: Labelled, groups: np.ndarray, fraction: float, seed: int) -> 
     folds = min(max(2, round(1 / fraction)), 20, len(set(groups)), int(data.counts.max()))
     if folds < 2:
         return np.zeros(len(data), dtype=bool)
-    with warnings.catch_warnings(action="ignore"):  # of classes with fewer images than there are folds
+    with without_warnings():  # of classes with fewer images than there are folds
         splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=seed % 2**32)
         candidates = [np.isin(groups, groups[rows]) for _, rows in splitter.split(groups, data.labels, groups)]
     for held in candidates:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
+from tailwise.common.chance import own_draws
 from tailwise.networks.body import Body
 from tailwise.networks.outputs import HEADS
 from tailwise.networks.rules import Rule
@@ -74,7 +75,7 @@ class Classifier(nn.Module):
 
     def regrouped(self, shares: Tensor) -> Self:
         """A copy on the CPU for other classes. Each row of the sparse `shares` mixes old classes into a new one."""
-        with torch.random.fork_rng([]):
+        with own_draws():
             new = type(self)(self.architecture, len(shares), copy.deepcopy(self.encoder).cpu())
         new.rule = type(self.rule)(len(shares), self.encoder.width)
         for part in ("head", "rule"):

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.torch
-import torch
 
 from tailwise.common import files
+from tailwise.common.chance import own_draws
 from tailwise.networks import adapters
 from tailwise.networks.backbones.hub import Source
 from tailwise.networks.backbones.pretrained import Pretrained
@@ -42,7 +42,7 @@ class Encoder:
         """Built only when an image's embedding is not in the cache."""
         if self.adapters is None:
             return self._plain()
-        with torch.random.fork_rng([]):
+        with own_draws():
             body = self.to_adapt()
         assert body.adapters is not None
         body.adapters.load_state_dict(safetensors.torch.load(self.adapters))

@@ -2,8 +2,7 @@
 
 import base64
 import io
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import wraps
 from typing import Any, ParamSpec
 
@@ -14,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
+from tailwise.common.borrowing import borrowed, without_warnings
 from tailwise.metrics.scores import GROUPS
 
 MOST_NAMES = 30  # an axis with more classes is labelled by rank
@@ -34,11 +34,16 @@ Arguments = ParamSpec("Arguments")
 Rows = Sequence[Mapping[str, Any]]
 
 
+@borrowed
+def _styled() -> Iterator[None]:
+    with mpl.rc_context(_STYLE):
+        yield
+
+
 def as_svg(draw: Callable[[], Figure | None]) -> bytes:
     """Empty if there is nothing to draw."""
     file = io.BytesIO()
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+    with _styled(), without_warnings():  # of glyphs that its fonts lack
         if figure := draw():
             figure.savefig(file, format="svg", metadata={"Date": None})
     return file.getvalue()

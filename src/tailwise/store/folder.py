@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 import safetensors.torch
-import torch
 from pydantic import ValidationError
 from torch import Tensor
 
 from tailwise.common import files
+from tailwise.common.chance import own_draws
 from tailwise.common.errors import TailwiseError
 from tailwise.data.catalogue import Catalogue
 from tailwise.data.examples import Embeddings, Examples, ImageSet
@@ -219,7 +219,7 @@ def _network(
     architecture, classes = manifest.architecture, len(manifest.classes)
     network: Classifier
     try:
-        with torch.random.fork_rng([]):  # opening a model must not move the caller's random state
+        with own_draws():
             if encoder:
                 network = Head(architecture, classes, Standardiser(len(state["encoder.centre"])))
             elif source:

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 
 from tailwise.common import progress, ranks
+from tailwise.common.chance import own_draws
 from tailwise.common.progress import log
 from tailwise.data.catalogue import Catalogue
 from tailwise.data.decode import Loaded
@@ -138,8 +139,7 @@ def _start(plan: Plan, embeddings: Examples) -> Classifier:
     sums = torch.zeros(len(embeddings.classes), *embeddings.shape)
     sums.index_add_(0, torch.from_numpy(embeddings.labels), torch.from_numpy(embeddings.values()))
     means, settings = sums / torch.from_numpy(embeddings.counts)[:, None], plan.main.settings
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(settings.seed)
+    with own_draws(settings.seed):
         body = Centred(plan.encoder.to_adapt(), means.mean(0))
         network = Classifier(settings.part(Architecture), len(means), body)
     rows = network.head.weight.data

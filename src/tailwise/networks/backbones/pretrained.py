@@ -10,6 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from tailwise.common.chance import own_draws
 from tailwise.common.errors import TailwiseError, some
 from tailwise.common.progress import only_errors_from
 from tailwise.networks.backbones.families import POOLING, pooled
@@ -24,8 +25,7 @@ class Pretrained(nn.Module):
         super().__init__()
         self.config, self.is_timm = source.config, source.is_timm
         try:
-            with torch.random.fork_rng([]):
-                torch.default_generator.manual_seed(seed)
+            with own_draws(seed):
                 state = None if source.weights is None else safetensors.torch.load(source.weights)
                 self.model = (
                     _timm(self.config, state, image_size) if self.is_timm else _transformers(self.config, state)

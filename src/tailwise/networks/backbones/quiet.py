@@ -1,10 +1,11 @@
 """Keeping transformers from drawing a bar, and from listing the classifier's weights that we leave out."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+
+from tailwise.common.borrowing import borrowed
 
 
-@contextmanager
+@borrowed
 def quiet() -> Iterator[None]:
     from transformers.utils import logging
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 
 import onnx
@@ -10,6 +9,7 @@ import onnx.compose
 import torch
 from torch import nn
 
+from tailwise.common.borrowing import without_warnings
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import only_errors_from
 from tailwise.networks import adapters
@@ -36,7 +36,7 @@ def followed(graph: onnx.ModelProto, module: nn.Module, width: int, outputs: Seq
 def _traced(module: nn.Module, example: torch.Tensor, name: str, outputs: Sequence[str]) -> onnx.ModelProto:
     with (
         only_errors_from("torch.onnx", "onnxscript"),
-        warnings.catch_warnings(action="ignore"),
+        without_warnings(),
         contextlib.redirect_stdout(sys.stderr),
     ):
         try:
