@@ -24,7 +24,7 @@ from tailwise.data.examples import Examples
 from tailwise.engine.epochs import Epochs
 from tailwise.methods.base import Phase
 from tailwise.networks import kernels
-from tailwise.training import encoding, plan, reading, resolving
+from tailwise.workflows.steps import encoding, plan, reading, resolving
 
 LEVELS = (0, 5)
 RUN = {"imbalance": 100, "method": "balanced-softmax", "augment": "curriculum", "cutout": True}
@@ -34,9 +34,9 @@ class Ours:
     def __init__(self, data: Examples, resolved: plan.Plan) -> None:
         tune_process()  # as the command does
         phase = Phase.first(resolved.settings, data)
-        self.curriculum, self.hardware = Curriculum(len(data.classes), threshold=-1), resolved.hardware
+        self.curriculum, self.hardware = Curriculum(len(data.classes), threshold=-1), resolved.machine
         with self.hardware.tuned():
-            self.epochs = Epochs(next(resolved.method.stages(phase)), self.hardware, self.curriculum)
+            self.epochs = Epochs(next(resolved.learner.method.stages(phase)), self.hardware, self.curriculum)
 
     def epoch(self, level: int, rng: np.random.Generator) -> dict[str, float]:
         with self.hardware.tuned(), kernels.using(self.hardware.kernels):
@@ -51,7 +51,7 @@ class Ours:
 
 def _plan(given: dict) -> plan.Plan:
     resolved = resolving.for_training("cifar-lt", RUN | given)
-    return replace(resolved, hardware=resolved.hardware.with_kernels(resolved.settings, resolved.settings))
+    return replace(resolved, machine=resolved.machine.with_kernels(resolved.settings, resolved.settings))
 
 
 def measure(way: str, given: dict, data: Examples, arguments: argparse.Namespace) -> dict:
@@ -59,10 +59,10 @@ def measure(way: str, given: dict, data: Examples, arguments: argparse.Namespace
     resolved, rng = _plan(given), np.random.default_rng(0)
 
     def make(images: Examples) -> Ours | Usual:
-        return Usual(images, resolved.hardware.device, arguments.workers) if way == "usual" else Ours(images, resolved)
+        return Usual(images, resolved.machine.device, arguments.workers) if way == "usual" else Ours(images, resolved)
 
     started, runner = time.perf_counter(), make(data)
-    if resolved.hardware.device.type == "cuda" or resolved.hardware.compile:
+    if resolved.machine.device.type == "cuda" or resolved.machine.compile:
         for level in (*LEVELS, 0):  # kernels are chosen and graphs recorded in the first epochs
             runner.epoch(level, rng)
     else:
@@ -102,14 +102,14 @@ def main() -> None:
     arguments = parser.parse_args()
 
     ours = _plan(arguments.settings)
-    data = encoding.encode(reading.read(arguments.data, None, ours.settings), ours).training.memory.copy()
+    data = encoding.encode(reading.read(arguments.data, None, ours.settings), ours)[1]["train"].memory.copy()
     changes = {"usual": {}, "ours": {}} | {text: json.loads(text) for text in arguments.also}
     runs: dict[str, list[dict]] = {way: [] for way in changes}
     for way in list(runs) * arguments.rounds:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             runs[way].append(process.submit(measure, way, arguments.settings | changes[way], data, arguments).result())
 
-    report = {"hardware": ours.hardware.describe(), "images": len(data)}
+    report = {"hardware": ours.machine.describe(), "images": len(data)}
     report |= {name: getattr(arguments, name) for name in ("settings", "workers", "epochs", "rounds")}
     for level in LEVELS:
         row = report[f"level_{level}"] = {}

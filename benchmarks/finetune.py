@@ -8,7 +8,7 @@ import json
 from itertools import product
 
 import tailwise
-from tailwise.training import resolving
+from tailwise.workflows.steps import resolving
 
 RECIPE = resolving.for_training("finetune", {}).settings
 

@@ -51,6 +51,12 @@ def frozen(backbones):
     return ON_CPU | {"recipe": "frozen", "backbone": backbones["transformers"], "epochs": 10}
 
 
+@pytest.fixture
+def closed(frozen):
+    """The same for a method that takes no steps."""
+    return {name: value for name, value in frozen.items() if name != "epochs"}
+
+
 @pytest.fixture(scope="session")
 def wide(tmp_path_factory):
     """The same on a backbone that is wide enough for 8 bits."""

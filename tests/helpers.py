@@ -16,12 +16,13 @@ from PIL import Image
 from tailwise import TailwiseError
 from tailwise.data.examples import ImageSet
 from tailwise.data.readers import read_splits
+from tailwise.encoders.fixed import Fixed
 from tailwise.engine.checkpoint import Checkpoint
 from tailwise.methods import METHODS
 from tailwise.methods.base import Phase
 from tailwise.networks.classifier import Classifier
 from tailwise.settings import Architecture, Reading
-from tailwise.training import encoding, resolving
+from tailwise.workflows.steps import resolving
 
 CLOSED_FORM = ["ncm", "ridge"]
 LEARNERS = [name for name in METHODS if name not in CLOSED_FORM]
@@ -77,7 +78,7 @@ def later_phase(method, **settings):
     torch.manual_seed(0)
     previous = Classifier(resolved.settings.part(Architecture), 4).eval()
     old_counts, arrivals = np.array([50, 9, 3, 2]), np.array([1, 1, 2, 2])
-    return resolved.method, Phase(resolved.settings, new, memory, old_counts, arrivals, previous, method)
+    return resolved.learner.method, Phase(resolved.settings, new, memory, old_counts, arrivals, previous, method)
 
 
 def write_folders(root, images, labels):
@@ -120,7 +121,9 @@ def weights(model):
 def assert_same_model(first, second):
     assert (first.classes, first.counts, first.levels) == (second.classes, second.counts, second.levels)
     assert torch.equal(weights(first), weights(second))
-    assert np.array_equal(first._trained.catalogue.memory.values(), second._trained.catalogue.memory.values())
+    assert np.array_equal(
+        first._trained.catalogue.samples.memory.values(), second._trained.catalogue.samples.memory.values()
+    )
 
 
 @contextlib.contextmanager
@@ -141,14 +144,14 @@ def interrupted(after):
 @contextlib.contextmanager
 def killed_while_encoding(kind):
     """Expect the block to be stopped as an encoder that is "adapted", or "frozen", meets its first images."""
-    embedder = encoding.embedder
+    embedder = Fixed.embedder
 
     def stopping(encoder, hardware):
         if bool(encoder.adapters) == (kind == "adapted"):
             return mock.Mock(side_effect=KeyboardInterrupt)
         return embedder(encoder, hardware)
 
-    with mock.patch.object(encoding, "embedder", stopping), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(Fixed, "embedder", stopping), pytest.raises(KeyboardInterrupt):
         yield
 
 

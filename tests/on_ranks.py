@@ -19,6 +19,7 @@ from tailwise.engine.step import Step
 from tailwise.methods import METHODS
 from tailwise.networks.backbones.pretrained import Pretrained
 from tailwise.networks.backbones.resnet32 import ResNet32
+from tailwise.workflows import train as workflow
 from tests.helpers import LEARNERS, ON_CPU, QUICK, colours, weights
 
 OLD, NEW = colours({"red": 18, "green": 8, "blue": 2}), colours({"yellow": 10, "cyan": 4})
@@ -48,7 +49,7 @@ def two_phases(method, **settings):
     return {
         "weights": weights(model),
         "objectives": torch.cat([torch.zeros(1), *objectives]),
-        "memory": torch.from_numpy(model._trained.catalogue.memory.values()),
+        "memory": torch.from_numpy(model._trained.catalogue.samples.memory.values()),
         "levels": torch.tensor(list(model.levels.values())),
         "losses": torch.tensor([record["loss"] for record in model.history]),
     }
@@ -96,9 +97,9 @@ def first_launch(folder, backbone):
 
 def second_launch(folder):
     stream(folder / "killed")
-    with mock.patch("tailwise.train", wraps=tailwise.train) as train:
+    with mock.patch.object(workflow, "train", wraps=workflow.train) as train:
         tailwise.study("curriculum-ablations", OLD, folder / "study", test=OLD, only="CE,BS", **QUICK)
-    (folder / f"dealt-{ranks.rank()}").write_text("\n".join(call.args[1].name for call in train.call_args_list))
+    (folder / f"dealt-{ranks.rank()}").write_text("\n".join(call.args[3].path.name for call in train.call_args_list))
 
 
 def every_method(folder):

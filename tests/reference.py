@@ -20,9 +20,15 @@ def _members():
 
 
 def documented():
-    functions = ("train", "load", "inspect", "stream", "study", "cache", "Model", "Prediction", "Export", "Classifier")
+    functions = ("train", "load", "compare", "inspect", "stream", "study", "cache", "Model", "Prediction", "Scores")
+    later = {name: getattr(tailwise, name) for name in ("Export", "Classifier", "fit_head", "Head")}
+    later |= {f"Head.{name}": getattr(tailwise.Head, name) for name in ("predict", "predict_proba")}
     members = {f"Model.{name}": value for name, value in _members().items() if inspect.isfunction(value)}
-    return {name: getattr(tailwise, name) for name in functions} | {n: m for n, m in members.items() if "._" not in n}
+    return (
+        {name: getattr(tailwise, name) for name in functions}
+        | {n: m for n, m in members.items() if "._" not in n}
+        | later
+    )
 
 
 def _section(name, value):

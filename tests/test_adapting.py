@@ -18,18 +18,19 @@ from sklearn.neighbors import NearestCentroid
 import tailwise
 from tailwise import TailwiseError
 from tailwise.augment.pipeline import augment
+from tailwise.data.images.pictures import to_pixels
 from tailwise.data.listing import Labelled
-from tailwise.data.pictures import to_pixels
+from tailwise.encoders import adapting
 from tailwise.engine import samplers
 from tailwise.engine.epochs import Epochs
 from tailwise.engine.optimisers import Optimiser
 from tailwise.engine.step import Step
-from tailwise.evaluation import holdout
 from tailwise.methods import METHODS
 from tailwise.networks import adapters
 from tailwise.networks.backbones.families import FAMILIES
 from tailwise.settings import Augmenting
-from tailwise.training import adapting, resolving
+from tailwise.trust import holdout
+from tailwise.workflows.steps import resolving
 from tests.helpers import ON_CPU, apart, assert_same_model, colours, interrupted, killed_while_encoding, write_folders
 from tests.test_families import SIZES, VIT
 
@@ -192,9 +193,9 @@ def test_quarter_turns_are_pillows_four(rng):
 
 def test_only_images_that_the_adapters_never_saw_are_scored(adapted):
     model = tailwise.load(adapted / "model")
-    entries = model._trained.catalogue.entries
-    assert model.counts == {"blue": 7, "green": 14, "red": 30} and 25 < entries["adapted"].sum() < 51
-    unseen = {name: int(((entries["label"] == name) & ~entries["adapted"]).sum()) for name in model.classes}
+    entries = model._trained.catalogue.samples
+    assert model.counts == {"blue": 7, "green": 14, "red": 30} and 25 < entries["is_adapted"].sum() < 51
+    unseen = {name: int(((entries.label_names == name) & ~entries["is_adapted"]).sum()) for name in model.classes}
     for scored in (model, model.edit(rename={"red": "red"})):
         assert {name: row["support"] for name, row in scored.metrics["validation"]["classes"].items()} == unseen
     assert model.metrics["test"]["accuracy"] == 1 and len(model.history) == 3
@@ -202,15 +203,15 @@ def test_only_images_that_the_adapters_never_saw_are_scored(adapted):
 
 def test_a_corrected_label_is_still_known_to_the_adapters(adapted):
     model = tailwise.load(adapted / "model")
-    entries = model._trained.catalogue.entries
-    name = entries["name"][entries["adapted"] & (entries["label"] == "red")][0]
-    after = model.extend(([adapted / "photos" / name], ["blue"]))._trained.catalogue
-    assert after.counts.tolist() == [8, 14, 29] and after.entries["adapted"].sum() == entries["adapted"].sum()
+    entries = model._trained.catalogue.samples
+    name = entries["name"][entries["is_adapted"] & (entries.label_names == "red")][0]
+    after = model.extend(([adapted / "photos" / name], ["blue"]))._trained.catalogue.samples
+    assert after.counts.tolist() == [8, 14, 29] and after["is_adapted"].sum() == entries["is_adapted"].sum()
 
 
 def test_it_extends_edits_reviews_and_exports_with_no_photo_kept(adapted, tmp_path, caplog):
     model = tailwise.load(adapted / "model")
-    assert model._trained.catalogue.memory.shape == (16,)
+    assert model._trained.catalogue.samples.memory.shape == (16,)
     model.extend(colours({"yellow": 9}), tmp_path / "more", epochs=20)
     more = tailwise.load(tmp_path / "more")
     assert more._trained.encoder == model._trained.encoder and len(more.history) == 20
@@ -230,9 +231,9 @@ def test_it_extends_edits_reviews_and_exports_with_no_photo_kept(adapted, tmp_pa
 def test_embeddings_are_the_adapted_ones(adapted, adapt):
     model = tailwise.load(adapted / "model")
     frozen = tailwise.train(adapted / "photos", recipe="frozen", backbone=adapt["backbone"], epochs=1)
-    ours, theirs = (one._trained.catalogue for one in (model, frozen))
+    ours, theirs = (one._trained.catalogue.samples for one in (model, frozen))
     assert ours.store.encoder != theirs.store.encoder
-    pixels = to_pixels(adapted / "photos" / ours.entries["name"][0], model._trained.network.architecture)
+    pixels = to_pixels(adapted / "photos" / ours["name"][0], model._trained.network.architecture)
     embedding = model._trained.encoder.body(torch.tensor(pixels)[None].movedim(-1, 1))[0].detach()
     np.testing.assert_allclose(ours.examples().values()[0], embedding, atol=1e-5)
     assert np.abs(theirs.examples().values()[0] - embedding.numpy()).max() > 1e-3
@@ -256,7 +257,7 @@ def test_a_kill_resumes_to_the_same_model(kill, adapt, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("method", [name for name, kind in METHODS.items() if kind.needs in ("features", "embeddings")])
 def test_every_method_that_can_fit_a_head_can_adapt(method, adapt):
-    model = tailwise.train(DATA, **adapt | {"method": method, "epochs": 2, "validation": 0})
+    model = tailwise.train(DATA, **adapt | {"method": method, "epochs": 2, "validation": 0, "head_settings": {}})
     assert model.settings["head_settings"]["method"] == method
     assert model.settings["method"] == ("balanced-softmax" if method in ("ncm", "ridge") else method)
     assert safetensors.torch.load(model._trained.encoder.adapters)["0.up.weight"].any()
@@ -279,8 +280,8 @@ def test_the_head_has_the_method_of_frozen_unless_one_is_named(given, of_head, a
 def test_a_stream_adapts_to_its_first_task_alone(adapt, tmp_path):
     arguments = {"tasks": 1, "base": 2, "order": "ordered", "test": TEST} | adapt
     scores = tailwise.stream(DATA, tmp_path / "stream", **arguments)
-    entries = tailwise.load(tmp_path / "stream/phase-02")._trained.catalogue.entries
-    assert set(entries["label"][entries["adapted"]]) == {"red", "green"} and scores["final_accuracy"] == 1
+    entries = tailwise.load(tmp_path / "stream/phase-02")._trained.catalogue.samples
+    assert set(entries.label_names[entries["is_adapted"]]) == {"red", "green"} and scores["final_accuracy"] == 1
     assert json.dumps(tailwise.stream(DATA, tmp_path / "stream", resume=True, **arguments)) == json.dumps(scores)
 
 
@@ -291,7 +292,8 @@ def test_what_cannot_work_is_refused(adapt, adapted, backbones, tmp_path):
         ({"head_settings": {"image_size": 8}}, "outside head_settings"),
         ({"head_settings": {"epochs": 0}}, "epochs"),
         ({"head_settings": {"cutout": True}}, "nothing can augment"),
-        ({"recipe": "frozen"}, "are for --recipe adapt"),
+        ({"recipe": "frozen", "epoch_share": 0.5}, "are for --recipe adapt"),
+        ({"recipe": "frozen", "adapter_settings": {"epochs": 2}}, "with --recipe adapt"),
     ]:
         with pytest.raises(TailwiseError, match=message):
             tailwise.train(DATA, tmp_path / "run", **adapt | changes)
@@ -320,6 +322,6 @@ def test_the_adapters_hold_out_is_the_only_one_and_outlasts_a_kill(adapt, tmp_pa
     choose = holdout.choose  # as if this machine's embeddings showed other look-alikes
     monkeypatch.setattr(holdout, "choose", lambda *arguments: ~choose(*arguments))
     resumed = tailwise.train(DATA, tmp_path / "run", refit=False, resume=True, **adapt)
-    catalogue = resumed._trained.catalogue
-    assert (catalogue.is_learnt == catalogue.entries["adapted"]).all() and not catalogue.is_learnt.all()
+    catalogue = resumed._trained.catalogue.samples
+    assert (catalogue.is_learnt == catalogue["is_adapted"]).all() and not catalogue.is_learnt.all()
     assert_same_model(resumed, whole)

@@ -13,8 +13,8 @@ from PIL import Image
 
 import tailwise
 from tailwise import TailwiseError
-from tailwise.data.pictures import to_pixels
-from tailwise.training import resolving
+from tailwise.data.images.pictures import to_pixels
+from tailwise.workflows.steps import resolving
 from tests.helpers import ON_CPU, assert_same_model, colours, contents, interrupted
 
 DATA, NEW = colours({"red": 14, "green": 8, "blue": 3}), colours({"yellow": 9})

@@ -110,7 +110,7 @@ def test_the_imagenet_recipes_crop_from_the_whole_original(shallow, monkeypatch)
     }
     model = tailwise.train((images, ["a"] * 6 + ["b"] * 6), keep_copies=True, **settings)
     brightest, labels = torch.cat([b.images.flatten(1).amax(1) for b in seen]), torch.cat([b.labels for b in seen])
-    assert not model._trained.catalogue.memory.values().any() and (brightest > 100).sum() > 10
+    assert not model._trained.catalogue.samples.memory.values().any() and (brightest > 100).sum() > 10
     assert brightest[labels == 0].max() < 190 < brightest[labels == 1].max()
     model.extend((images[:3] // 2, ["c"] * 3), keep_copies=True, **ON_CPU)  # the exemplars' originals are gone
     assert seen[-1].images[seen[-1].labels < 2].max() == 0

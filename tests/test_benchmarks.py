@@ -1,11 +1,13 @@
 """The timing scripts reach into the engine, so a change there could break them unseen."""
 
 import json
+import sys
+from unittest import mock
 
 import pytest
 
 import tailwise
-from benchmarks import epoch, reweighting
+from benchmarks import catalogue, epoch, reweighting
 from tests.helpers import colours, write_folders
 
 
@@ -16,6 +18,17 @@ def test_the_cost_of_reweighting_is_reported_for_each_step_and_phase(monkeypatch
     report = json.loads(capsys.readouterr().out)
     assert report["overhead"] == pytest.approx(report["reweighting_ms"] / report["distilling_ms"] - 1, abs=0.01)
     assert [phase["seconds"] > 0 for phase in report["phases"]] == [True, True]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_made_up_catalogue_is_a_model_that_can_be_edited(frozen, tmp_path, monkeypatch):
+    monkeypatch.setattr(catalogue, "tune_process", lambda: None)
+    monkeypatch.setattr(catalogue, "threading", mock.Mock())
+    monkeypatch.setattr(catalogue, "CLASSES", 4)
+    tailwise.train(colours({"red": 8, "blue": 8}), tmp_path / "m", **frozen)
+    catalogue.made_up(tmp_path / "m", 900, tmp_path / "large")
+    report = catalogue.measured(tmp_path / "large", tmp_path)
+    assert report["images"] == 900 and len(tailwise.load(tmp_path / "renamed").classes) == 3
 
 
 def test_an_epoch_is_timed_beside_the_usual_way_and_the_whole_run_is_kept(tmp_path, monkeypatch, capsys):

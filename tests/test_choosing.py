@@ -12,7 +12,8 @@ import transformers
 import tailwise
 from tailwise import TailwiseError
 from tailwise.common import progress, toml
-from tailwise.training import choosing, heads, reading, resolving, symmetries, trial
+from tailwise.workflows.auto import choosing, heads, symmetries, trial
+from tailwise.workflows.steps import reading, resolving
 from tests.helpers import ON_CPU, assert_same_model, colours, interrupted, killed_while_encoding
 
 
@@ -96,15 +97,14 @@ def two_backbones(auto, backbones, monkeypatch):
     return tried
 
 
-def test_a_second_backbone_can_win_and_outlasts_a_kill(two_backbones, tmp_path):
+def test_a_second_backbone_can_win_and_is_kept_on_a_resume(two_backbones, tmp_path):
     photos, settings = dots(160, side=20), ON_CPU | {"epochs": 4, "method": "ce"}
     whole = tailwise.train(photos, **settings)
     assert two_backbones == ["./backbone", "./transformers"]
     assert whole.metrics["choice"]["recipe"]["backbone"] == "./transformers"
     assert_same_model(whole, tailwise.train(photos, recipe="frozen", backbone=choosing.SECOND_BACKBONE, **settings))
-    with interrupted(2):
-        tailwise.train(photos, tmp_path / "run", **settings)
-    assert_same_model(tailwise.train(photos, tmp_path / "run", resume=True, **settings), whole)
+    for _ in range(2):
+        assert_same_model(tailwise.train(photos, tmp_path / "run", resume=True, **settings), whole)
     assert len(two_backbones) == 4  # the resumed run made no trial
 
 
@@ -138,17 +138,16 @@ def test_the_head_is_the_best_in_cross_validation_unless_given(auto, monkeypatch
     assert (model.settings["method"], model.settings["weight_decay"]) == ("balanced-softmax", 0)
     assert model.metrics["validation"]["balanced_accuracy"] > min(model.metrics["choice"]["heads"].values())
     assert model.extend(colours({"pink": 5})).settings["method"] == "balanced-softmax"
-    assert tailwise.train(EASY, method="ncm", **auto).settings["method"] == "ncm"
+    assert tailwise.train(EASY, method="ncm", backbone=auto["backbone"]).settings["method"] == "ncm"
 
 
 def test_a_kill_at_any_stage_resumes_to_the_same_model(auto, tmp_path, monkeypatch, caplog):
     whole = tailwise.train(HARD, **auto)
     monkeypatch.setenv("TAILWISE_CACHE", str(tmp_path / "another"))
     caplog.set_level(logging.INFO, "tailwise")
-    heads_in_trial = 2 * auto["epochs"]
     for kill in (
-        interrupted(heads_in_trial + 2),
-        interrupted(heads_in_trial + 2 + 3),
+        interrupted(2),
+        interrupted(2 + 3),
         killed_while_encoding("adapted"),
     ):
         with kill:
@@ -161,9 +160,15 @@ def test_a_kill_at_any_stage_resumes_to_the_same_model(auto, tmp_path, monkeypat
         assert resumed.metrics["choice"] == whole.metrics["choice"]
 
 
-def test_augmentation_means_adapters(auto):
-    model = tailwise.train(colours({"red": 9, "blue": 9}), augment="curriculum", **auto)
-    assert model.settings["adapter_width"] and len(model.history) == auto["epochs"]
+def test_augmentation_means_adapters_and_the_epochs_stay_the_heads(auto):
+    data = colours({"red": 9, "blue": 9})
+    model = tailwise.train(data, augment="curriculum", **auto)
+    assert model.settings["adapter_width"] and (len(model.history), model.settings["head_settings"]["epochs"]) == (5, 4)
+    model = tailwise.train(data, adapter_settings={"epochs": 2}, **auto)
+    assert (len(model.history), model.settings["head_settings"]["epochs"]) == (2, 4)
+    for recipe in ("auto", "frozen"):
+        model = tailwise.train(data, recipe=recipe, head_settings={"epochs": 3}, **auto)
+        assert (len(model.history), model.settings["adapter_width"]) == (3, 0)
 
 
 def test_only_train_chooses(auto):

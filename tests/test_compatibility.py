@@ -50,7 +50,7 @@ def test_format_1_answers_as_it_did_and_says_what_it_lacks(stored):
     assert again.counts == model.counts
     assert again.edit(forget=DATA[0][:1]).counts["red"] == 5
     whole = tailwise.load(stored / "resnet32-conv").extend(DATA, epochs=1).edit(forget=DATA[0][:1])
-    assert DATA[0][0].tobytes() not in whole._trained.catalogue.store.values().tobytes()
+    assert DATA[0][0].tobytes() not in whole._trained.catalogue.samples.store.values().tobytes()
 
 
 @pytest.mark.pages

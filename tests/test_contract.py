@@ -21,9 +21,9 @@ AWKWARD = [colours({"pink": 1}, seed=1), colours({"red": 2}, seed=1)]
     ("method", "rebalance"),
     [*((name, "none") for name in METHODS), ("ce", "crt"), ("ce", "lws"), ("lucir", "lws"), ("foster", "lws")],
 )
-def test_train_interrupt_resume_save_load_predict_and_extend(method, rebalance, frozen, tmp_path):
+def test_train_interrupt_resume_save_load_predict_and_extend(method, rebalance, closed, tmp_path):
     settings = QUICK | {"augment": "curriculum", "levels": 1, "mix": "cmo" if METHODS[method].mixes else "none"}
-    settings = (frozen if method in CLOSED_FORM else settings) | {"method": method, "rebalance": rebalance, "memory": 3}
+    settings = (closed if method in CLOSED_FORM else settings) | {"method": method, "rebalance": rebalance, "memory": 3}
 
     def both_ways(learn, data, out, **settings):
         unbroken = learn(data, **settings)

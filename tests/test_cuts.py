@@ -7,7 +7,7 @@ import tailwise
 from tailwise import TailwiseError
 from tailwise.data import cuts
 from tailwise.data.listing import Labelled
-from tailwise.evaluation import holdout
+from tailwise.trust import holdout
 from tests.helpers import QUICK, colours
 
 ORDER_1993 = (

@@ -13,9 +13,9 @@ from PIL import Image
 
 import tailwise
 from tailwise import TailwiseError
-from tailwise.data import ranges
-from tailwise.data.decode import decode
-from tailwise.data.pictures import deep_values, to_pixels
+from tailwise.data.images import ranges
+from tailwise.data.images.decode import decode
+from tailwise.data.images.pictures import deep_values, to_pixels
 from tailwise.data.readers import read_splits
 from tailwise.settings import Framing, Reading
 from tests.helpers import ON_CPU, QUICK, colours
@@ -42,7 +42,7 @@ def png(values):
 def decoded(*images):
     listing = read_splits((list(images), ["a"] * len(images)), Reading())["all"]
     framing = ranges.fitted(Framing(image_size=8), listing)
-    return decode(listing, framing, strict=True).catalogue.memory.values()[..., 0].astype(int), framing.pixel_range
+    return decode(listing, framing, strict=True)[0].values()[..., 0].astype(int), framing.pixel_range
 
 
 @pytest.mark.parametrize("compression", [None, "zlib"])
@@ -147,7 +147,7 @@ def test_a_model_keeps_its_range_and_learns_12_bits_as_it_does_8(recipe, frozen,
 def test_a_range_may_be_given():
     model = tailwise.train((np.stack([RAMP - 1, RAMP]), ["a", "b"]), pixel_range="-1, 1", **QUICK)
     np.testing.assert_allclose(
-        model._trained.catalogue.memory.values()[..., 0], [127.5 * RAMP, 127.5 * (RAMP + 1)], atol=1
+        model._trained.catalogue.samples.memory.values()[..., 0], [127.5 * RAMP, 127.5 * (RAMP + 1)], atol=1
     )
     with pytest.raises(TailwiseError, match="below the second"):
         tailwise.train((np.stack([RAMP - 1, RAMP]), ["a", "b"]), pixel_range=(1, 1), **QUICK)

@@ -18,7 +18,7 @@ from tailwise.cli.options import _assignment
 from tailwise.methods import METHODS, register
 from tailwise.settings import Settings
 from tailwise.studies import definition
-from tailwise.training import choosing
+from tailwise.workflows.auto import choosing
 from tests import reference
 from tests.helpers import colours, examples, write_folders
 

@@ -10,10 +10,11 @@ import torch
 
 import tailwise
 from tailwise import TailwiseError
+from tailwise.encoders import eight_bits
 from tailwise.networks.graphs import quantising, tracing
 from tailwise.serving.runner import Runner
 from tailwise.store import rounding
-from tailwise.training import speeding
+from tailwise.workflows.steps import settling
 from tests.helpers import ON_CPU, QUICK, colours
 
 DATA = colours({"red": 30, "green": 14, "blue": 7})
@@ -62,17 +63,17 @@ def test_an_answer_does_not_depend_on_the_batch_and_no_sum_can_saturate(tokens):
 
 def test_much_work_is_done_in_8_bits_and_all_answers_in_float32(wide, monkeypatch, tmp_path, rng):
     assert tailwise.train(DATA, **wide)._trained.encoder.precision == "float32"
-    monkeypatch.setattr(speeding, "_WORTH_IT", 0)
+    monkeypatch.setattr(eight_bits, "_WORTH_IT", 0)
     exact = tailwise.train(DATA, **wide | ON_CPU)
     model = tailwise.train(DATA, tmp_path / "model", test=TEST, **wide)
     assert (exact._trained.encoder.precision, model._trained.encoder.precision) == ("float32", "int8")
-    rough, fine = (one._trained.catalogue.examples().values() for one in (model, exact))
+    rough, fine = (one._trained.catalogue.samples.examples().values() for one in (model, exact))
     assert 0 < np.square(rough - fine).sum() < 0.01 * np.square(fine - fine.mean(0)).sum()
     np.testing.assert_array_equal(model.embed(TEST[0]), exact.embed(TEST[0]))
 
     monkeypatch.setattr(tracing, "traced", None)  # from here on, the cache has the graph
     more = tailwise.load(tmp_path / "model").extend(colours({"pink": 9}))
-    assert more._trained.catalogue.store.encoder == model._trained.catalogue.store.encoder
+    assert more._trained.catalogue.samples.store.encoder == model._trained.catalogue.samples.store.encoder
     # Shades between two classes, so close together that 8 bits put some on the wrong side.
     red, green = (TEST[0][row].astype(float) for row in (0, 9))
     between = (red + np.linspace(0, 1, 200)[:, None, None, None] * (green - red)).astype(np.uint8)
@@ -82,13 +83,13 @@ def test_much_work_is_done_in_8_bits_and_all_answers_in_float32(wide, monkeypatc
     assert len(set(labels)) == 2
     wide = wide | {"always_answer": True}
     assert tailwise.train(DATA, test=(close, labels), **wide).metrics["test"]["accuracy"] > 0.99
-    monkeypatch.setattr(speeding, "with_close_calls_settled", lambda plan, lesson, *rule: lesson)
+    monkeypatch.setattr(settling, "settled", lambda rough, *rule: rough)
     assert tailwise.train(DATA, test=(close, labels), **wide).metrics["test"]["accuracy"] < 0.99
 
 
 def test_an_encoder_that_fails_the_check_stays_in_float32(wide, backbones, monkeypatch):
-    monkeypatch.setattr(speeding, "_WORTH_IT", 0)
-    monkeypatch.setattr(speeding, "TOLERATED", 1e-12)
+    monkeypatch.setattr(eight_bits, "_WORTH_IT", 0)
+    monkeypatch.setattr(eight_bits, "TOLERATED", 1e-12)
     assert tailwise.train(DATA, **wide)._trained.encoder.precision == "float32"
     for settings in (wide, wide | {"backbone": backbones["timm"]}, QUICK):
         with pytest.raises(TailwiseError, match="Leave out --precision"):
@@ -159,7 +160,7 @@ def test_each_class_is_checked_also_after_an_edit_and_a_copy_needs_images_for_it
 
 def test_the_recall_that_rounding_costs_is_found_for_each_class(wide):
     trained = tailwise.train(DATA, **wide)._trained
-    memory, rest, decision = trained.catalogue.memory, trained.halves()[1], trained.decision(always_answer=True)
+    memory, rest, decision = trained.catalogue.samples.memory, trained.halves()[1], trained.decision(always_answer=True)
     blue, green = (memory.values()[memory.labels == label].mean(0) for label in (0, 1))
     errors = torch.from_numpy(np.stack([green - blue, 0 * blue]))
     lost = rounding.lost_recall(memory.values(), memory.labels, errors, rest, decision, decision)

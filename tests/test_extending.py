@@ -57,7 +57,7 @@ def test_counts_add_up_for_new_and_known_classes(counts, model):
     extended = model.extend(colours(counts, seed=3), epochs=1)
     expected = {name: model.counts.get(name, 0) + counts.get(name, 0) for name in model.counts | counts}
     assert extended.counts == expected
-    assert extended._trained.catalogue.memory.counts.tolist() == [min(6, count) for count in expected.values()]
+    assert extended._trained.catalogue.samples.memory.counts.tolist() == [min(6, count) for count in expected.values()]
 
 
 @pytest.mark.parametrize("name", ["Blue", "BLUE ", " blue"])

@@ -17,11 +17,11 @@ from PIL import Image
 
 import tailwise
 from tailwise import TailwiseError
-from tailwise.data.pictures import to_pixels
+from tailwise.data.images.pictures import to_pixels
 from tailwise.networks.backbones import hub
 from tailwise.networks.backbones.families import FAMILIES
 from tailwise.networks.backbones.pretrained import Pretrained
-from tailwise.training import resolving
+from tailwise.workflows.steps import resolving
 from tests.helpers import ON_CPU, colours
 
 DATA = colours({"red": 4, "green": 3})

@@ -13,10 +13,10 @@ from sklearn.neighbors import NearestCentroid
 
 import tailwise
 from tailwise.data.listing import Labelled
-from tailwise.evaluation import holdout
 from tailwise.methods import METHODS
 from tailwise.networks.backbones.pretrained import Pretrained
 from tailwise.networks.outputs import ProjectedHead
+from tailwise.trust import holdout
 from tests.helpers import CLOSED_FORM, ON_CPU, colours, weights
 
 OLD, NEW = {"blue": 20, "green": 8, "pink": 3}, {"red": 9, "yellow": 1}
@@ -36,14 +36,14 @@ def embedded(monkeypatch):
     return sizes
 
 
-def test_features_are_cached_by_content_and_preprocessing(photos, frozen, embedded, tmp_path):
+def test_features_are_cached_by_content_and_preprocessing(photos, frozen, closed, embedded, tmp_path):
     first = tailwise.train(photos / "train", **frozen)
     assert sum(embedded) == 40
     moved = shutil.copytree(photos / "train", tmp_path / "moved")
     assert torch.equal(weights(tailwise.train(moved, **frozen)), weights(first))
     assert sum(embedded) == 40
     Image.new("RGB", (8, 8), "red").save(moved / "red" / "000.png")
-    tailwise.train(moved, method="ncm", **frozen)
+    tailwise.train(moved, method="ncm", **closed)
     assert sum(embedded) == 41
     tailwise.train(moved, no_crop=False, **frozen)
     assert sum(embedded) == 81
@@ -65,7 +65,7 @@ def test_every_image_is_both_scored_and_learnt(frozen):
     assert {name: row["support"] for name, row in rows.items()} == OLD | NEW | {"yellow": 0}  # its one must be learnt
     assert "also learnt" in model.metrics["refit"]["note"]
     assert model.counts == OLD | NEW
-    assert model.metrics["training_images"] == len(model._trained.catalogue.memory) == 41
+    assert model.metrics["training_images"] == len(model._trained.catalogue.samples.memory) == 41
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 7)), min_size=1, max_size=60), st.floats(0.05, 0.95))
@@ -86,29 +86,33 @@ def test_a_group_column_decides_the_hold_out(photos, frozen, tmp_path):
     assert {name: row["support"] for name, row in scores["classes"].items()} == {"blue": 1, "green": 3, "red": 6}
 
 
-def test_the_nearest_class_mean_is_scikit_learns(frozen):
-    trained = tailwise.train(colours(OLD | NEW), method="ncm", **frozen)._trained
-    means = NearestCentroid().fit(trained.catalogue.memory.values(), trained.catalogue.memory.labels).centroids_
+def test_the_nearest_class_mean_is_scikit_learns(closed):
+    trained = tailwise.train(colours(OLD | NEW), method="ncm", **closed)._trained
+    means = (
+        NearestCentroid()
+        .fit(trained.catalogue.samples.memory.values(), trained.catalogue.samples.memory.labels)
+        .centroids_
+    )
     np.testing.assert_allclose(trained.network.head.weight.detach(), means, atol=1e-5)
 
 
 @pytest.mark.parametrize("width", [24, 64])  # fewer and more features than images, which are solved differently
-def test_ridge_is_scikit_learns_with_balanced_weights(width, frozen, monkeypatch):
+def test_ridge_is_scikit_learns_with_balanced_weights(width, closed, monkeypatch):
     monkeypatch.setattr(ProjectedHead, "WIDTH", width)
-    trained = tailwise.train(colours(OLD | NEW), method="ridge", ridge_penalty=3, **frozen)._trained
-    labels, head = trained.catalogue.memory.labels, trained.network.head
-    inputs = np.maximum(trained.catalogue.memory.values() @ head.projection.numpy().T, 0).astype(float)
-    shares = 1 / (5 * trained.catalogue.counts[labels])
+    trained = tailwise.train(colours(OLD | NEW), method="ridge", ridge_penalty=3, **closed)._trained
+    labels, head = trained.catalogue.samples.memory.labels, trained.network.head
+    inputs = np.maximum(trained.catalogue.samples.memory.values() @ head.projection.numpy().T, 0).astype(float)
+    shares = 1 / (5 * trained.counts[labels])
     penalty = 0.03 * shares @ (inputs**2).sum(1)
     expected = Ridge(penalty, fit_intercept=False).fit(inputs, np.eye(5)[labels], shares).coef_
     np.testing.assert_allclose(head.weight.detach(), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("method", CLOSED_FORM)
-def test_closed_forms_do_not_depend_on_how_the_images_arrive(method, frozen):
+def test_closed_forms_do_not_depend_on_how_the_images_arrive(method, closed):
     images, labels = colours(OLD | NEW)
-    whole = tailwise.train((images, labels), method=method, memory=0, **frozen)
-    model = tailwise.train((images[:25], labels[:25]), method=method, memory=0, **frozen)
+    whole = tailwise.train((images, labels), method=method, memory=0, **closed)
+    model = tailwise.train((images[:25], labels[:25]), method=method, memory=0, **closed)
     for part in (slice(25, 35), slice(35, None)):  # each begins with more images of a known class
         model = model.extend((images[part], labels[part]), **ON_CPU)
     torch.testing.assert_close(weights(model), weights(whole), rtol=1e-4, atol=1e-5)

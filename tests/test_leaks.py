@@ -79,8 +79,8 @@ def test_a_forgotten_image_leaves_every_cache(frozen, backbones, tmp_path):
 
     def cached(name):
         held = b"".join(contents(files.cache_folder()).values())
-        parts = [model._trained.catalogue for model in models]
-        return [part.examples(part.entries["name"] == name).values().tobytes()[:32] in held for part in parts]
+        parts = [model._trained.catalogue.samples for model in models]
+        return [part.examples(part["name"] == name).values().tobytes()[:32] in held for part in parts]
 
     assert cached("red/000.png") == [True, True]
     shutil.rmtree(photos)
@@ -143,5 +143,7 @@ def test_the_callers_rough_products_are_off_for_our_work_and_back_after_it(older
 
 
 def test_importing_us_leaves_pillows_warning_of_bombs_on():
-    program = "import tailwise.data.pictures; from PIL import Image; Image._decompression_bomb_check((10**4, 10**4))"
+    program = (
+        "import tailwise.data.images.pictures; from PIL import Image; Image._decompression_bomb_check((10**4, 10**4))"
+    )
     assert b"DecompressionBombWarning" in subprocess.run([sys.executable, "-c", program], capture_output=True).stderr

@@ -14,7 +14,7 @@ from tailwise.losses import BalancedSoftmaxLoss, LDAMLoss, effective_number_weig
 from tailwise.networks.classifier import Classifier
 from tailwise.networks.outputs import CosineHead
 from tailwise.settings import Architecture
-from tailwise.training import resolving
+from tailwise.workflows.steps import resolving
 from tests.helpers import QUICK, colours, weights
 
 COUNTS = [160, 10, 1]

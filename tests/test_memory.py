@@ -25,14 +25,14 @@ def test_ties_go_to_the_first_row():
 
 
 def kept(model):
-    return dict(zip(model.classes, model._trained.catalogue.memory.counts.tolist(), strict=True))
+    return dict(zip(model.classes, model._trained.catalogue.samples.memory.counts.tolist(), strict=True))
 
 
 @pytest.mark.parametrize("exemplars", ["herding", "random"])
 def test_each_class_keeps_its_quota_of_its_own_images(exemplars):
     model = tailwise.train(FIRST, memory=5, exemplars=exemplars, **QUICK)
     assert kept(model) == {"blue": 2, "green": 5, "red": 5}
-    memory = model._trained.catalogue.memory
+    memory = model._trained.catalogue.samples.memory
     stored = {
         (image.tobytes(), memory.classes[label]) for image, label in zip(memory.values(), memory.labels, strict=True)
     }

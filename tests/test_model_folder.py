@@ -36,16 +36,17 @@ def test_nothing_is_overwritten_unless_asked_and_then_only_our_own_files(folder)
         tailwise.train(data, folder, **QUICK)
     assert contents(folder) == before
     assert_same_model(tailwise.train(data, folder, overwrite=True, **QUICK), tailwise.load(folder))
-    assert len(contents(folder)) == len(before)
+    tailwise.train(data, folder.with_name("fresh"), **QUICK)
+    assert len(contents(folder)) == len(contents(folder.with_name("fresh"))) + 1
     assert (folder / "notes.txt").read_text() == "mine"
 
 
-@pytest.mark.parametrize("pattern", ["model.json", "weights-*", "memory-*"])
+@pytest.mark.parametrize("pattern", ["model.json", "weights-*", "shard-*", "samples-*"])
 def test_a_truncated_file_is_named(pattern, folder):
     path = next(folder.glob(pattern))
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(TailwiseError, match=f"damaged.*{path.name}"):
-        tailwise.load(folder)
+        tailwise.load(folder).edit(drop="red")
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ from PIL import Image, ImageOps
 
 import tailwise
 from tailwise.data import pictures
-from tailwise.data.decode import blocks
-from tailwise.data.depth import Unreadable
+from tailwise.data.images.decode import blocks
+from tailwise.data.images.depth import Unreadable
+from tailwise.data.images.pictures import to_pixels
 from tailwise.data.listing import Item
-from tailwise.data.pictures import to_pixels
 from tailwise.settings import Framing
 from tests.helpers import QUICK
 
@@ -71,7 +71,10 @@ def test_training_memory_and_prediction_see_the_same_pixels(tmp_path):
         (tmp_path / "data" / str(number)).mkdir(parents=True)
         (tmp_path / "data" / str(number) / name).write_bytes(content)
     model = tailwise.train(tmp_path / "data", **QUICK | {"epochs": 1, "keep_copies": True})
-    from_files, from_memory = model.predict(tmp_path / "data"), model.predict(model._trained.catalogue.memory.values())
+    from_files, from_memory = (
+        model.predict(tmp_path / "data"),
+        model.predict(model._trained.catalogue.samples.memory.values()),
+    )
     assert [p.top for p in from_files] == [p.top for p in from_memory]
     assert len(from_files) == len(FORMS)
 

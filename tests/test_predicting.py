@@ -11,7 +11,7 @@ from PIL import Image
 
 import tailwise
 from tailwise import TailwiseError
-from tailwise.evaluation.calibration import fit_temperature
+from tailwise.trust.calibration import fit_temperature
 from tests.helpers import ON_CPU, QUICK, colours, examples, write_folders
 
 DATA = colours({"red": 30, "green": 10, "blue": 2})
@@ -69,7 +69,7 @@ def test_onnxruntime_fed_as_documented_agrees_with_predict(kind, frozen, cli, rn
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == model.classes + ["unknown"] * (
         kind == "frozen"
     )
-    assert model._trained.catalogue.memory.values()[0].tobytes() not in out.read_bytes()
+    assert model._trained.catalogue.samples.memory.values()[0].tobytes() not in out.read_bytes()
     assert "--overwrite" in cli("export", tmp_path / "model", "--out", out).err
 
 

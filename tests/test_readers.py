@@ -12,7 +12,7 @@ import torchvision
 from PIL import Image
 
 from tailwise import TailwiseError
-from tailwise.data.decode import decode
+from tailwise.data.images.decode import decode
 from tailwise.data.readers import read_splits
 from tailwise.settings import Framing, Reading
 from tests.helpers import colours, write_folders
@@ -21,7 +21,7 @@ IMAGES, LABELS = colours({"blue": 2, "green": 3, "red": 4})
 
 
 def read(data, split="all", **options):
-    return decode(read_splits(data, Reading())[split], Framing(image_size=8), **options).catalogue.memory
+    return decode(read_splits(data, Reading())[split], Framing(image_size=8), **options)[0]
 
 
 def assert_all_read(images):
@@ -144,7 +144,7 @@ def test_unreadable_images_are_named_and_skipped_or_refused(folder, caplog):
 
 
 def test_a_large_set_is_decoded_once_into_a_mapped_cache(folder, monkeypatch):
-    monkeypatch.setattr("tailwise.data.decode.IN_MEMORY_BYTES", 100)
+    monkeypatch.setattr("tailwise.data.images.decode.IN_MEMORY_BYTES", 100)
     assert isinstance(read(folder).stores[0], np.memmap)
     with monkeypatch.context() as patch:
         patch.setattr(Image, "open", None)

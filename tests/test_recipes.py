@@ -1,7 +1,7 @@
 import pytest
 
 from tailwise import TailwiseError
-from tailwise.training import resolving
+from tailwise.workflows.steps import resolving
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,9 @@ from sklearn.metrics import precision_recall_fscore_support
 
 import tailwise
 from tailwise import TailwiseError
-from tailwise.evaluation import balance, novelty
 from tailwise.metrics.scores import score
-from tailwise.training import heads
+from tailwise.trust import balance, novelty
+from tailwise.workflows.auto import heads
 from tests.helpers import QUICK, colours, shades, write_folders
 
 
@@ -137,13 +137,13 @@ def test_classes_of_one_photo_do_not_wreck_a_large_one(frozen):
     assert corrected < 0.6 and own > 0.75
 
 
-def test_the_forecast_says_both_where_it_cannot_tell_bursts_from_a_tight_class(frozen, cli, rng, tmp_path):
+def test_the_forecast_says_both_where_it_cannot_tell_bursts_from_a_tight_class(closed, cli, rng, tmp_path):
     def shots(scenes):
         return (scenes + rng.normal(0, 6, scenes.shape)).clip(0, 255).astype(np.uint8)
 
     scenes, labels = rng.uniform(0, 255, (24, 1, 1, 3)).repeat(8, 1).repeat(8, 2), np.array(list("ab" * 12))
     photos = write_folders(tmp_path / "photos", shots(scenes.repeat(8, 0)), labels.repeat(8))
-    model = tailwise.train(photos, tmp_path / "m", **frozen | {"method": "ridge"})
+    model = tailwise.train(photos, tmp_path / "m", **closed | {"method": "ridge"})
     validation = model.metrics["validation"]
     again, new = (validation["forecasts"][kind]["balanced_accuracy"] for kind in ("like_these", "new_scenes"))
     low, high = validation["intervals"]["balanced_accuracy"]
@@ -155,13 +155,13 @@ def test_the_forecast_says_both_where_it_cannot_tell_bursts_from_a_tight_class(f
 
 def test_adapters_leave_out_images_for_both_forecasts(frozen):
     model = tailwise.train(shades(500, 0), **frozen | {"recipe": "adapt", "epochs": 1})
-    entries, validation = model._trained.catalogue.entries, model.metrics["validation"]
-    assert 30 < entries["sampled"].sum() < 45 and not (entries["sampled"] & entries["adapted"]).any()
+    entries, validation = model._trained.catalogue.samples, model.metrics["validation"]
+    assert 30 < entries["is_sampled"].sum() < 45 and not (entries["is_sampled"] & entries["is_adapted"]).any()
     scored = sum(row["support"] for row in validation["classes"].values())
-    assert scored == np.sum(~entries["adapted"])
+    assert scored == np.sum(~entries["is_adapted"])
     for kind, count in {
-        "like_these": entries["sampled"].sum(),
-        "new_scenes": scored - entries["sampled"].sum(),
+        "like_these": entries["is_sampled"].sum(),
+        "new_scenes": scored - entries["is_sampled"].sum(),
     }.items():
         right = validation["forecasts"][kind]["accuracy"] * count
         assert right == pytest.approx(round(right)) and right < count
@@ -226,9 +226,9 @@ def test_setting_a_recall_keeps_the_confidence_that_the_user_fitted(frozen):
     assert np.abs(fitted.predict_proba(images) - own.predict_proba(images)).max() > 0.1
     careful = fitted.calibrate(recall={"crack": 0.9})
     np.testing.assert_allclose(careful.predict_proba(images), fitted.predict_proba(images), atol=1e-6)
-    assert (
-        careful.extend(colours({"blue": 9}))._trained.calibration.temperature == fitted._trained.calibration.temperature
-    )
+    more = careful.extend(colours({"blue": 9}))
+    anew = own.extend(colours({"blue": 9})).calibrate((images, labels[:90][::-1] + labels[90:]))
+    np.testing.assert_allclose(more.predict_proba(images), anew.predict_proba(images), atol=1e-5)
 
 
 def test_an_export_suits_half_precision_and_tensorrt(frozen, tmp_path):

@@ -100,8 +100,8 @@ def test_what_an_export_cannot_do_is_refused(shipped, cli, tmp_path):
 
 def test_embeddings_are_the_catalogues_and_predictions_fill_a_data_frame(shipped):
     model, (images, _) = tailwise.load(shipped / "model"), colours({"red": 30})
-    catalogue = model._trained.catalogue
-    stored = catalogue.examples(catalogue.entries["label"] == "red").values()
+    catalogue = model._trained.catalogue.samples
+    stored = catalogue.examples(catalogue.label_names == "red").values()
     np.testing.assert_allclose(model.embed(images), stored, atol=1e-5)
     frame = pd.DataFrame(model.predict(shipped / "new"))
     assert list(frame) == ["path", "label", "confidence", "error", "top", "unknown"] and frame.error.count() == 1

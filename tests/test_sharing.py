@@ -17,7 +17,7 @@ import tailwise
 from tailwise import TailwiseError
 from tailwise.networks.backbones import origin
 from tailwise.settings import recipes
-from tailwise.training import choosing
+from tailwise.workflows.auto import choosing
 from tests import mock_hub
 from tests.helpers import ON_CPU, QUICK, colours, contents
 
@@ -39,13 +39,13 @@ def test_nothing_of_any_one_image_leaves(kind, backbones, tmp_path):
     model = tailwise.train(
         photos / "all.csv", tmp_path / "model", group_column="SECRET-column", **settings | {"validation": 0.3}
     )
-    catalogue, records = model._trained.catalogue, model._trained.records
+    catalogue, records = model._trained.catalogue.samples, model._trained.records
     thumbnails = [row["thumbnail"] for row in records.mistakes + records.doubts]
     marks = {
         "names": [b"SECRET", str(tmp_path).encode()],
         "pixels or embeddings": [values.tobytes()[:48] for values in catalogue.examples().values()]
-        + [pixels.tobytes() for pixels in model._trained.samples.values()],
-        "hashes": [*catalogue.entries["content"], *catalogue.entries["pixels"]],
+        + [pixels.tobytes() for pixels in model._trained.catalogue.specimens.values()],
+        "hashes": [*catalogue["content"], *catalogue["pixels"]],
         "thumbnails": [spelt for text in thumbnails for spelt in (text.encode(), base64.b64decode(text))],
     }
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import tailwise
 from tailwise import TailwiseError
 from tailwise.data import typos, unreadable
-from tailwise.training import encoding
+from tailwise.encoders.fixed import Fixed
 from tests.helpers import QUICK, colours, write_folders
 
 DATA = colours({"red": 20, "green": 12})
@@ -106,7 +106,7 @@ def test_a_class_that_cannot_be_read_stops_the_work(recipe, kept, frozen, tmp_pa
     for path in photos.glob("blue/*"):
         path.write_bytes(path.read_bytes()[:kept])
     settings = frozen if recipe == "frozen" else QUICK
-    with mock.patch.object(encoding, "embedder", wraps=encoding.embedder) as embedder:
+    with mock.patch.object(Fixed, "embedder", autospec=True, side_effect=Fixed.embedder) as embedder:
         with pytest.raises(TailwiseError, match=r"3 of 3 of 'blue'.*--skip-unreadable"):
             tailwise.train(photos, **settings)
         assert kept or not embedder.called

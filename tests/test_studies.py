@@ -16,7 +16,7 @@ from tailwise.studies import definition, estimate, runs
 from tailwise.studies.records import StudyRecord
 from tailwise.studies.results import page, plots
 from tailwise.studies.results.grid import Grid
-from tailwise.training import resolving
+from tailwise.workflows.steps import resolving
 from tests.helpers import ON_CPU, QUICK, assert_same_model, colours, contents, examples, interrupted
 from tests.on_ranks import Small
 

@@ -17,8 +17,9 @@ from sklearn.datasets import load_digits
 
 import tailwise
 from tailwise import TailwiseError
-from tailwise.evaluation import folds, novelty, thresholds
+from tailwise.data.examples import Examples
 from tailwise.metrics.intervals import interval, range_of_test
+from tailwise.trust import folds, novelty, thresholds
 from tests.helpers import QUICK, colours, examples, shades, write_folders
 
 DATA = colours({"red": 40, "green": 30, "blue": 5})
@@ -46,14 +47,14 @@ def test_folds_keep_clusters_whole_and_leave_every_class_something_to_learn(imag
 
 
 @pytest.mark.parametrize("recipe", ["frozen", "scratch"])
-def test_a_resaved_copy_of_each_picture_is_never_on_the_other_side(recipe, frozen, rng):
+def test_a_resaved_copy_of_each_picture_is_never_on_the_other_side(recipe, closed, rng):
     pictures, labels = scenes(60, rng), list("ab" * 30)
-    options = frozen | {"method": "ridge"} if recipe == "frozen" else QUICK | {"validation": 0.3}
+    options = closed | {"method": "ridge"} if recipe == "frozen" else QUICK | {"validation": 0.3}
     model = tailwise.train((pictures + list(map(resaved, pictures)), labels * 2), **options)
     if recipe == "frozen":  # the labels are arbitrary, and this head could learn them all by heart
         assert model.metrics["validation"]["balanced_accuracy"] < 0.7
     else:
-        status = model._trained.catalogue.entries["status"]
+        status = model._trained.catalogue.samples["role"]
         assert status.any() and np.array_equal(status[:60], status[60:])
 
 
@@ -104,7 +105,7 @@ def test_the_distance_is_scikit_learns_mahalanobis(rng):
     means = np.stack([vectors[labels == label].mean(0) for label in range(3)])
     fitted = LedoitWolf(assume_centered=True).fit(vectors - means[labels])
     expected = np.min([fitted.mahalanobis(vectors - mean) for mean in means], 0) ** 0.5
-    ours = novelty.fit(vectors, labels, labels >= 0)(torch.from_numpy(vectors))
+    ours = novelty.fit(Examples.of(vectors, labels, "abc"), labels >= 0)(torch.from_numpy(vectors))
     np.testing.assert_allclose(ours, expected * np.sqrt(np.trace(fitted.covariance_) / 6), rtol=1e-4)
 
 
@@ -209,7 +210,7 @@ def test_a_review_finds_the_planted_labels_and_its_file_corrects_them(cli, froze
     tailwise.train(photos, tmp_path / "m", **frozen)
     photos.rename(tmp_path / "gone")
     review = pd.read_csv(io.StringIO(cli("review", tmp_path / "m").out))
-    assert list(review) == ["path", "label", "suggestion", "reason", "score"]
+    assert list(review) == ["path", "label", "suggestion", "reason", "score", "confirmed", "id"]
     assert set(review.path[:2]) == {"green/003.png", "'=red/050.png"} and "blue" not in set(review.label)
     assert review.reason[review.path == "green/075.png"].tolist() == ["outlier"]
     review.assign(label=review.suggestion)[:2].to_excel(tmp_path / "review.xlsx")

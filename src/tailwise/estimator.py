@@ -9,7 +9,9 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from tailwise.data.listing import item_of
 from tailwise.data.readers.unlabelled import is_one
+from tailwise.methods import METHODS
 from tailwise.model import train
+from tailwise.settings import Schedule
 
 
 class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -42,6 +44,8 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.classes_, labels = np.unique(y, return_inverse=True)
         named = {name: getattr(self, name) for name in ("backbone", "method", "seed")}
         settings = {name: value for name, value in named.items() if value is not None} | (self.settings or {})
+        if (kind := METHODS.get(settings.get("method", ""))) and not kind.takes_steps:  # as in a search over methods
+            settings = {name: value for name, value in settings.items() if name not in Schedule.model_fields}
         self.model_ = train((_images(X), labels.tolist()), recipe=self.recipe, **settings)
         return self
 

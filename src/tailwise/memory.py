@@ -53,11 +53,3 @@ def select(
         else:
             kept.append(rows[herd(embed(data.select(rows)), per_class)])
     return data.select(np.concatenate(kept))
-
-
-def in_turns(labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """An order of the rows that has one of each class, then a second of each, and so on. Low `counts` come first."""
-    order = np.argsort(labels, kind="stable")
-    turns = np.empty_like(order)
-    turns[order] = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
-    return np.lexsort((counts[labels], turns))

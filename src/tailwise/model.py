@@ -11,22 +11,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tailwise.audit import find
-from tailwise.audit.find import Match
+from tailwise.catalogue.decisions import Decisions
 from tailwise.common import ranks
 from tailwise.common.errors import TailwiseError
-from tailwise.data.listing import Item
+from tailwise.data.listing import Item, Listing
 from tailwise.data.readers import unlabelled
 from tailwise.engine.hardware import Hardware
-from tailwise.evaluation import predictions
-from tailwise.serving.answering import Answering, Columns, Decided, Folder, items_of, stacked
+from tailwise.metrics.scores import Scores
+from tailwise.serving.answering import Answering, Columns, Decided, Folder, Labels, items_of, stacked
 from tailwise.settings import Reading, Runtime
 from tailwise.store import folder
 from tailwise.store.destination import Destination, claim
 from tailwise.store.trained import Trained
+from tailwise.workflows import find, info, predict
+from tailwise.workflows.find import Match
 
 if TYPE_CHECKING:
-    from tailwise.audit.review import Doubt
+    from tailwise.trust.doubts import Doubt
 
 
 class Model(Answering):
@@ -59,7 +60,7 @@ class Model(Answering):
     @property
     def counts(self) -> dict[str, int]:
         """How many images each class has been trained on."""
-        return dict(zip(self._trained.classes, self._trained.catalogue.counts.tolist(), strict=True))
+        return dict(zip(self._trained.classes, self._trained.counts.tolist(), strict=True))
 
     @property
     def levels(self) -> dict[str, int]:
@@ -83,8 +84,24 @@ class Model(Answering):
 
     def _decided(self, items: Iterable[Item], prior: str | None, *, always_answer: bool) -> Iterator[Decided]:
         decision = self._trained.decision(prior, always_answer=always_answer)
-        responses = predictions.responses(self._trained, items, self._hardware())
-        return (predictions.decided(block, response, decision) for block, response in responses)
+        responses = predict.responses(self._trained, items, self._hardware())
+        return (predict.decided(block, response, decision) for block, response in responses)
+
+    def _labels(self, listing: Listing, reading: Reading) -> Labels:
+        from tailwise.workflows import evaluate
+
+        return evaluate.labels(self._trained, listing, reading, self._hardware())
+
+    def _decisions(self) -> Decisions:
+        return self._trained.catalogue.decisions
+
+    def info(self) -> dict[str, Any]:
+        """Its "id", "version", dates, "parent", "encoder" and "classes", and all the "changes" that led to it.
+
+        >>> [change["kind"] for change in model.edit(drop="shoes").info()["changes"]]
+        ['add', 'drop']
+        """
+        return info.info(self._trained)
 
     def embed(self, images: Any, *, path_column: Columns = (), image_folder: Folder | None = None) -> np.ndarray:
         """A row of features for each image: the encoder's embedding, or what a whole network's last layer reads.
@@ -95,7 +112,7 @@ class Model(Answering):
         (12, 16)
         """
         items = items_of(images, path_column, image_folder)
-        return stacked(predictions.embeddings(self._trained, items, self._hardware()))
+        return stacked(predict.embeddings(self._trained, items, self._hardware()))
 
     def evaluate(
         self,
@@ -105,8 +122,8 @@ class Model(Answering):
         always_answer: bool = False,
         keep_copies: bool = False,
         **reading: Any,
-    ) -> dict[str, Any]:
-        """Score labelled images: the test split, if `data` has splits. Classes are matched by name.
+    ) -> Scores:
+        """Score labelled images: the test split, if `data` has splits. Classes are matched by name, or by a former one.
 
         The labels are those that `predict` gives, so an "unknown" is a miss unless `always_answer`. Images that the
         model has learnt are left out, unless `keep_copies` is true; if that is all, the scores are None. `reading`
@@ -115,12 +132,11 @@ class Model(Answering):
         >>> model.evaluate("test-photos")["balanced_accuracy"]
         1.0
         """
-        from tailwise.evaluation.scores import scores
-        from tailwise.training.reassessing import answers_for
+
+        from tailwise.workflows.evaluate import evaluate
 
         decision, options = self._trained.decision(prior, always_answer=always_answer), Reading.parse(reading)
-        answers, _ = answers_for(self._trained, data, options, self._hardware(), keep_copies=keep_copies)
-        return scores(answers, decision, self._trained.catalogue.counts)
+        return evaluate(self._trained, data, options, decision, self._hardware(), keep_copies=keep_copies)
 
     def extend(
         self,
@@ -130,6 +146,7 @@ class Model(Answering):
         test: Any = None,
         recipe: Folder | None = None,
         new_class: str | Iterable[str] = (),
+        relearn: bool = False,
         resume: bool = False,
         overwrite: bool = False,
         **settings: Any,
@@ -138,24 +155,27 @@ class Model(Answering):
 
         Images that the model has already are not counted again. Its saved settings apply, unless `recipe` or
         `settings` say otherwise. A new name that is close to a known one, or that only corrections bring, is refused
-        unless it is in `new_class`. The other arguments are those of `train`.
+        unless it is in `new_class`. Earlier corrections, renames, drops and forgotten images stay as they were decided,
+        unless it is to `relearn` the data as it comes. The other arguments are those of `train`.
 
         >>> model.extend("new-photos").classes
         ['hat', 'shirt', 'shoes', 'scarf']
         """
-        from tailwise.training import phase, resolving
+        from tailwise.workflows.extend import extend
+        from tailwise.workflows.steps import resolving
 
         self._needs_catalogue("extended")
         ranks.join()
         resolved = resolving.for_extending(self._trained, recipe, settings)
         with self._elsewhere(out, resume=resume, overwrite=overwrite) as destination:
-            trained = phase.extend(
+            trained = extend(
+                self._trained,
                 resolved,
                 data,
                 test,
-                self._trained,
                 destination,
                 _texts(new_class),
+                relearn=relearn,
                 needs_groups="group_column" in settings,
             )
         return Model(trained, resolved.settings, destination.path)
@@ -182,34 +202,29 @@ class Model(Answering):
         >>> model.edit(rename={"hat": "cap"}, drop="shoes").classes
         ['cap', 'shirt']
         """
-        from tailwise.training import editing, phase, resolving
+        from tailwise.workflows.edit import edit
+        from tailwise.workflows.steps import resolving
 
         self._needs_catalogue("edited")
         pairs = [(str(old), str(new)) for old, new in (rename.items() if isinstance(rename, Mapping) else rename)]
         with self._elsewhere(out, overwrite=overwrite) as destination:
             resolved = resolving.for_editing(self._trained, self._runtime)
-            trained = editing.edit(
-                self._trained, resolved, pairs, _texts(drop), forget, _texts(forget_group), _texts(new_class)
-            )
-            return Model(
-                phase.reported(phase.saved(trained, destination), destination), self._runtime, destination.path
-            )
+            changes = pairs, _texts(drop), forget, _texts(forget_group), _texts(new_class)
+            return Model(edit(self._trained, resolved, destination, *changes), self._runtime, destination.path)
 
     def review(self, *, limit: int | None = None) -> list["Doubt"]:
         """The training images whose labels deserve a look, the most doubtful first; then conflicts and outliers.
 
-        Each has a `path`, `label`, `suggestion`, `reason` and `score`. With its labels corrected, the list can go
-        straight into `extend`.
+        Each has a `path`, `label`, `suggestion`, `reason` and `score`. With its labels corrected, or with `confirmed`
+        set where they are right, the list can go straight into `extend`.
 
         >>> [(doubt.label, doubt.suggestion) for doubt in model.review(limit=1)]
         [('shirt', 'shoes')]
         """
-        from tailwise.training import reassessing, resolving
+        from tailwise.workflows.review import review
 
         self._needs_catalogue("reviewed")
-        if limit is not None and limit < 1:
-            raise TailwiseError(f"The limit must be 1 or more, not {limit}.")
-        return reassessing.doubts(self._trained, resolving.for_editing(self._trained, self._runtime))[:limit]
+        return review(self._trained, self._runtime, limit)
 
     def calibrate(
         self,
@@ -228,15 +243,14 @@ class Model(Answering):
         >>> careful.metrics["operating_points"]["hat"]["after"]["recall"] >= 0.8
         True
         """
-        from tailwise.training import phase, reassessing, resolving
+        from tailwise.workflows.calibrate import calibrate
+        from tailwise.workflows.steps import resolving
 
         recalls = {str(name): value for name, value in dict(recall).items()}
         with self._elsewhere(out, overwrite=overwrite) as destination:
             resolved = resolving.for_editing(self._trained, self._runtime)
-            trained = reassessing.calibrated(self._trained, resolved, data, Reading.parse(reading), recalls)
-            return Model(
-                phase.reported(phase.saved(trained, destination), destination), self._runtime, destination.path
-            )
+            trained = calibrate(self._trained, resolved, destination, data, Reading.parse(reading), recalls)
+            return Model(trained, self._runtime, destination.path)
 
     def find(
         self,
@@ -282,13 +296,10 @@ class Model(Answering):
         go the other way. `check_on` are images to check it on, in place of the few that the model keeps. A class
         of one photo gives that photo's embedding away, and is refused unless `reveal_single_photos`.
         """
-        from tailwise.store import export, sharing
+        from tailwise.workflows.export import export
 
-        if not reveal_single_photos:
-            sharing.check(self._trained, " If the file may hold that embedding, pass --reveal-single-photos.")
-        decision = self._trained.decision(prior, always_answer=always_answer)
-        items = None if check_on is None else unlabelled.items(check_on, Reading())
-        export.write(self._trained, decision, Path(out).expanduser(), precision, items, overwrite=overwrite)
+        decision, path = self._trained.decision(prior, always_answer=always_answer), Path(out).expanduser()
+        export(self._trained, decision, path, precision, check_on, reveal=reveal_single_photos, overwrite=overwrite)
 
     def share(
         self, out: Folder | None = None, *, repo: str | None = None, public: bool = False, overwrite: bool = False
@@ -300,17 +311,15 @@ class Model(Answering):
         >>> tailwise.load(model.share("for-a-colleague")).classes
         ['hat', 'shirt', 'shoes']
         """
-        from tailwise.store import sharing, uploading
+        from tailwise.workflows import share
 
         if (out is None) == (repo is None) or (public and repo is None):
             raise TailwiseError("Pass either --out DIR, or --repo NAME and perhaps --public.")
         self._needs_catalogue("shared again")
-        sharing.check(self._trained)
         if repo is not None:
-            return uploading.upload(self._trained, repo, public=public, overwrite=overwrite)
+            return share.to_hub(self._trained, repo, public=public, overwrite=overwrite)
         with ranks.apart(), self._elsewhere(out, overwrite=overwrite) as destination:
-            assert destination.path is not None
-            sharing.write(self._trained, destination.path, destination.path.resolve().name)
+            share.to_folder(self._trained, destination)
         return str(out)
 
     def save(self, out: Folder, *, overwrite: bool = False) -> None:
@@ -374,11 +383,12 @@ def train(
     >>> tailwise.train("photos", backbone="my-backbone", epochs=10).counts
     {'hat': 12, 'shirt': 25, 'shoes': 16}
     """
-    from tailwise.training import choosing, phase
+    from tailwise.workflows import train
+    from tailwise.workflows.auto import choosing
 
     ranks.join()
     resolved = choosing.resolve(recipe, settings)
     with claim(out, resume=resume, overwrite=overwrite) as destination:
         return Model(
-            phase.train(resolved, data, test, destination, _texts(new_class)), resolved.settings, destination.path
+            train.train(resolved, data, test, destination, _texts(new_class)), resolved.settings, destination.path
         )

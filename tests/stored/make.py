@@ -47,7 +47,8 @@ def main():
         examples = {name: QUICK | {"method": name} for name in ("ride", "mafdrc", "podnet", "balpoe")}
         examples["resnet32-conv"] = QUICK | {"recipe": "cifar-incremental", "method": "replay", "rebalance": "lws"}
         examples["timm"] = ON_CPU | {"recipe": "finetune", "backbone": backbones["timm"], "epochs": 1}
-        examples |= {name: frozen | {"method": name} for name in ("ce", "icarl", "il2m", "lucir", "ncm", "ridge")}
+        examples |= {name: frozen | {"method": name} for name in ("ce", "icarl", "il2m", "lucir")}
+        examples |= {name: frozen | {"method": name, "epochs": 40} for name in ("ncm", "ridge")}
         examples["adapt"] = frozen | {"recipe": "adapt"}
         expected = {}
         for name, settings in examples.items():

@@ -45,11 +45,12 @@ def review(
     overwrite: Overwrite = False,
     device: Device = "auto",
 ) -> None:
-    """List doubtful training labels, as CSV. Correct its column 'label', and pass it to extend."""
+    """List doubtful training labels, as CSV. Correct 'label' or write yes under 'confirmed', and pass it to extend."""
     spreadsheet.check(out, [], overwrite=overwrite)
     doubts = load_model(model, device=device).review()
     tables.review(doubts)
-    spreadsheet.write([("path", "label", "suggestion", "reason", "score"), *doubts[:limit]], out)
+    rows = [(*doubt[:5], "", doubt.id) for doubt in doubts[:limit]]
+    spreadsheet.write([("path", "label", "suggestion", "reason", "score", "confirmed", "id"), *rows], out)
 
 
 def edit(

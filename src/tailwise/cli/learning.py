@@ -44,9 +44,17 @@ def train(data: Data, out: Out, new_class: NewClass = None, **given: Any) -> Non
 
 
 @with_flags(TRAINING)
-def extend(model: ModelFolder, data: Data, out: Out, new_class: NewClass = None, **given: Any) -> None:
+def extend(
+    model: ModelFolder,
+    data: Data,
+    out: Out,
+    new_class: NewClass = None,
+    relearn: Annotated[bool, Option("--relearn", help="Take DATA as it comes, over what you decided before.")] = False,
+    **given: Any,
+) -> None:
     """Teach a model new classes, more images or corrected labels. MODEL is not changed."""
-    tables.run(load_model(model, device="cpu").extend(data, out, new_class=new_class or (), **given).metrics)
+    loaded = load_model(model, device="cpu")
+    tables.run(loaded.extend(data, out, new_class=new_class or (), relearn=relearn, **given).metrics)
     log.info(f"The extended model is in {out}, with its report.html.")
 
 

@@ -11,7 +11,7 @@ from typer import Option
 from typer.core import TyperCommand
 
 import tailwise
-from tailwise.cli import keeping, learning, using
+from tailwise.cli import keeping, learning, using, versions
 from tailwise.common.errors import TailwiseError
 from tailwise.common.escaping import for_terminal
 from tailwise.common.process import tune_process
@@ -53,7 +53,7 @@ class _WithPairs(TyperCommand):
 
 for _command in (
     *(learning.demo, keeping.inspect, learning.train, learning.extend, using.predict, using.evaluate, using.export),
-    using.share,
+    *(using.share, versions.info, versions.compare),
     *(keeping.review, keeping.edit, keeping.calibrate, using.find, learning.stream, learning.study, using.report),
     keeping.cache,
 ):

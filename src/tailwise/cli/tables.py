@@ -17,15 +17,15 @@ from tailwise.common.escaping import for_terminal
 from tailwise.common.progress import is_silent, log
 
 if TYPE_CHECKING:
-    from tailwise.audit.review import Doubt
     from tailwise.cli.tour import Tour
+    from tailwise.trust.doubts import Doubt
 
 _GROUPS = {"many": "over 100 training images", "medium": "20 to 100", "few": "under 20"}
 _HEADLINES = ("accuracy", "balanced_accuracy")
 _WEAKEST = 10
 
 
-def _say(content: object = "") -> None:
+def say(content: object = "") -> None:
     console = Console(markup=False, highlight=False, emoji=False, quiet=is_silent())
     if isinstance(content, str):
         console.print(for_terminal(content), soft_wrap=True)
@@ -37,13 +37,13 @@ def _percent(value: float | None) -> str:
     return "-" if value is None else f"{value:.1%}"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD)
+def table(header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) -> None:
+    drawn = Table(box=box.SIMPLE_HEAD)
     for column, title in enumerate(header):
-        table.add_column(title, justify="right" if column else "left", overflow="fold")
+        drawn.add_column(title, justify="right" if column else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(for_terminal(str(cell)) if isinstance(cell, str | int) else _percent(cell) for cell in row))
-    _say(table)
+        drawn.add_row(*(for_terminal(str(cell)) if isinstance(cell, str | int) else _percent(cell) for cell in row))
+    say(drawn)
 
 
 def scores(title: str, about: Mapping[str, Any]) -> None:
@@ -51,14 +51,14 @@ def scores(title: str, about: Mapping[str, Any]) -> None:
     rows.append(("macro F1", about["macro_f1"]))
     rows += [(f"{group} ({meaning})", about["groups"][group]) for group, meaning in _GROUPS.items()]
     ranges = [" to ".join(map(_percent, about.get("intervals", {}).get(name, ()))) for name in _HEADLINES]
-    _table(
+    table(
         [title, "", "range for a test" if "forecasts" in about else "95% interval"],
         [(*row, text) for row, text in zip_longest(rows, ranges, fillvalue="")],
     )
     scored = [(name, row) for name, row in about["classes"].items() if row["support"]]
     weakest = sorted(scored, key=lambda entry: entry[1]["recall"])[:_WEAKEST]
     keys = ["training_count", "support", "precision", "recall", *["turned_away"] * bool(about.get("turned_away"))]
-    _table(
+    table(
         [
             "Weakest classes" if len(weakest) < len(scored) else "Class",
             "trained on",
@@ -70,13 +70,13 @@ def scores(title: str, about: Mapping[str, Any]) -> None:
         [(name, *(row.get(key) for key in keys)) for name, row in weakest],
     )
     if unscored := [name for name, row in about["classes"].items() if not row["support"]]:
-        _say(f"Classes with no image to score: {some(unscored, 10)}.")
+        say(f"Classes with no image to score: {some(unscored, 10)}.")
     if about.get("turned_away"):
-        _say(f"predict answers 'unknown' for {about['turned_away']:.1%} of these images, which count as missed.")
+        say(f"predict answers 'unknown' for {about['turned_away']:.1%} of these images, which count as missed.")
     if about.get("scored_learnt_images"):
-        _say("The model has learnt some or all of these images, which flatters the scores.")
+        say("The model has learnt some or all of these images, which flatters the scores.")
     elif about.get("already_learnt"):
-        _say(f"Left out, because the model has learnt them: {about['already_learnt']:,} images.")
+        say(f"Left out, because the model has learnt them: {about['already_learnt']:,} images.")
 
 
 def run(metrics: Mapping[str, Any], first: str = "test") -> None:
@@ -84,26 +84,26 @@ def run(metrics: Mapping[str, Any], first: str = "test") -> None:
 
     split = next((split for split in (first, "validation") if split in metrics), None)
     if split is None:
-        _say("Nothing was scored. To see how good a model is, pass --test or --validation.")
+        say("Nothing was scored. To see how good a model is, pass --test or --validation.")
         return
     scores(f"{split.capitalize()} scores, last epoch", metrics[split])
     if split == "test" and "validation" in metrics:
-        _say(forecast(metrics["validation"]))
+        say(forecast(metrics["validation"]))
     elif "refit" in metrics:
         if "forecasts" in metrics[split]:
-            _say(forecast(metrics[split]))
-        _say(metrics["refit"]["note"])
+            say(forecast(metrics[split]))
+        say(metrics["refit"]["note"])
     if not metrics["settings"]["frozen"] and (best := metrics.get("best_test_epoch")):
-        _say(f"Best test epoch, as the papers report (optimistic): {best['accuracy']:.1%} in epoch {best['epoch']}.")
+        say(f"Best test epoch, as the papers report (optimistic): {best['accuracy']:.1%} in epoch {best['epoch']}.")
     if change := metrics.get("extension"):
         rows = [(f"{age} classes", change["before"][age], change["after"][age]) for age in ("old", "new")]
-        _table(["Accuracy", "before", "after"], rows)
+        table(["Accuracy", "before", "after"], rows)
         if change.get("old_scored_on") == "exemplars":
-            _say("The old classes are scored on exemplars that it has learnt, so it may have forgotten more.")
+            say("The old classes are scored on exemplars that it has learnt, so it may have forgotten more.")
         if change.get("old_scored_on") in (None, "exemplars"):
-            _say("To see what the model has forgotten, pass --test with images of the old classes.")
+            say("To see what the model has forgotten, pass --test with images of the old classes.")
     if points := metrics.get("operating_points"):
-        _table(
+        table(
             ["Operating point", "wanted recall", "recall before", "after", "precision before", "after"],
             [
                 (
@@ -123,12 +123,12 @@ def review(doubts: Sequence["Doubt"]) -> None:
 
 def cache(about: Mapping[str, Any]) -> None:
     sizes = {**about["bytes"], "all": sum(about["bytes"].values())}
-    _say(f"The cache is in {about['folder']}.")
-    _table(["Kind", "MB"], [(kind, f"{size / 1e6:,.1f}") for kind, size in sizes.items()])
+    say(f"The cache is in {about['folder']}.")
+    table(["Kind", "MB"], [(kind, f"{size / 1e6:,.1f}") for kind, size in sizes.items()])
 
 
 def stream(metrics: Mapping[str, Any]) -> None:
-    _table(
+    table(
         ["Phase", "classes", "accuracy", "first task", "newest task"],
         [
             (
@@ -142,7 +142,7 @@ def stream(metrics: Mapping[str, Any]) -> None:
     )
     rows = [(name.replace("_", " "), metrics[name]) for name in ("average_accuracy", "final_accuracy", "forgetting")]
     rows += [(f"  {group} ({meaning})", metrics["group_forgetting"][group]) for group, meaning in _GROUPS.items()]
-    _table([f"{metrics['scored_on'].capitalize()} scores", ""], rows)
+    table([f"{metrics['scored_on'].capitalize()} scores", ""], rows)
 
 
 def inspection(findings: Mapping[str, Any]) -> None:
@@ -155,7 +155,7 @@ def inspection(findings: Mapping[str, Any]) -> None:
         rows[2 * _WEAKEST : -2 * _WEAKEST] = [(f"... {len(rows) - 4 * _WEAKEST:,} more",)]
     rows += [(), ("all", *(split["images"] for split in splits))]
     rows.append(("largest ÷ smallest", *(f"{split['imbalance'] or 1:.1f}" for split in splits)))
-    _table([f"{len(counts):,} classes", *findings["splits"]], rows)
+    table([f"{len(counts):,} classes", *findings["splits"]], rows)
     lists = {
         "Missing files": findings["missing"],
         "Unreadable files": [f"{file['path']}: {file['error']}" for file in findings["unreadable"]],
@@ -167,18 +167,18 @@ def inspection(findings: Mapping[str, Any]) -> None:
             for group in findings[key]
         ]
     for title, lines in lists.items():
-        _say(f"{title}: {len(lines):,}")
+        say(f"{title}: {len(lines):,}")
         for line in lines[:5] + ["... --json lists all."] * (len(lines) > 5):
-            _say(f"  {line}")
+            say(f"  {line}")
 
 
 def choices(by_kind: Mapping[str, Sequence[str]], summaries: Mapping[str, tuple[str, bool]]) -> None:
-    _say("methods (* has matched a published figure at full length):")
+    say("methods (* has matched a published figure at full length):")
     for name, (summary, is_reproduced) in summaries.items():
-        _say(f"  {name + '*' * is_reproduced:23}{summary}")
+        say(f"  {name + '*' * is_reproduced:23}{summary}")
     for kind, names in by_kind.items():
         if kind not in ("methods", "reproduced") and names:
-            _say(f"{kind}: {', '.join(names)}")
+            say(f"{kind}: {', '.join(names)}")
 
 
 def planned(runs: Sequence[Mapping[str, Any]]) -> None:
@@ -188,33 +188,33 @@ def planned(runs: Sequence[Mapping[str, Any]]) -> None:
     rows = [
         (run["name"], run["folder"].name, duration(run["seconds"]) if run["seconds"] else "finished") for run in runs
     ]
-    _table(["Run", "folder", "estimate"], rows)
+    table(["Run", "folder", "estimate"], rows)
     left = [run["seconds"] for run in runs if run["seconds"]]
-    _say(f"{len(left)} of {len(runs)} runs are left: very roughly {duration(sum(left))} on one such device.")
+    say(f"{len(left)} of {len(runs)} runs are left: very roughly {duration(sum(left))} on one such device.")
 
 
 def markdown(path: Path) -> None:
     for line in path.read_text(encoding="utf-8").split("\n"):
-        _say(line)
+        say(line)
 
 
 def tour(result: "Tour") -> None:
     counts = next(iter(result.trained.values())).counts
-    _say(f"1. Train on a long tail of digits. Images of 0 to 7: {', '.join(map(str, counts.values()))}.")
+    say(f"1. Train on a long tail of digits. Images of 0 to 7: {', '.join(map(str, counts.values()))}.")
     tests = {name: model.metrics["test"] for name, model in result.trained.items()}
-    _table(
+    table(
         ["Test accuracy", "all classes", "rare classes (under 20 images)"],
         [(name, test["accuracy"], test["groups"]["few"]) for name, test in tests.items()],
     )
-    _say("2. Add the digits 8 and 9 to the second model.")
+    say("2. Add the digits 8 and 9 to the second model.")
     changes = {name: model.metrics["extension"] for name, model in result.extended.items()}
     moments = {"before": next(iter(changes.values()))["before"]} | {name: c["after"] for name, c in changes.items()}
-    _table(
+    table(
         ["Test accuracy", "old classes", "new classes"],
         [(name, m["old"], m["new"]) for name, m in moments.items()],
     )
-    _say("3. Predict with the extended model.")
-    _table(
+    say("3. Predict with the extended model.")
+    table(
         ["Image", "label", "confidence"],
         [("/".join(Path(str(p.path)).parts[-3:]), str(p.label), p.confidence) for p in result.predictions],
     )

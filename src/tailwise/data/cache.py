@@ -1,14 +1,14 @@
 """What the cache holds, and clearing it. Downloaded data sets are not its to delete."""
 
 import re
-import sqlite3
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 from tailwise.common import files
 from tailwise.common.errors import TailwiseError
-from tailwise.data import embedding, fingerprints
+from tailwise.data import features
+from tailwise.data.images import fingerprints
 from tailwise.data.listing import Item
 from tailwise.data.readers import unlabelled
 from tailwise.settings import Reading
@@ -18,7 +18,9 @@ KINDS = ("features", "trials", "graphs", "decoded", "digests", "ranges", "prepro
 
 def _files(kind: str) -> list[Path]:
     """Each is named after a hash, so nothing else is touched even if TAILWISE_CACHE is a folder of the user's."""
-    return [path for path in (files.cache_folder() / kind).glob("*") if re.search("[0-9a-f]{32}", path.name)]
+    return [
+        path for path in (files.cache_folder() / kind).glob("*") if re.search(r"[0-9a-f]{32}(?!.*\.lock$)", path.name)
+    ]
 
 
 def cache(*, clear: bool = False, images: Any = None) -> dict[str, Any]:
@@ -42,12 +44,7 @@ def cache(*, clear: bool = False, images: Any = None) -> dict[str, Any]:
 def forget(contents: Collection[bytes], pixels: Collection[bytes] = ()) -> int:
     """Remove all that stems from the images with those hashes, and return how many embeddings that was."""
     _clear(["decoded", "trials"])
-    paths = [path for path in _files("features") if path.suffix == ".sqlite"]
-    try:
-        keys = {*contents, *(key for path in paths if pixels for key in embedding.keys_of(path, pixels))} - {b""}
-        return sum(embedding.forget(path, keys) for path in paths)
-    except sqlite3.Error as error:
-        raise TailwiseError(f"Cannot change the feature cache: {error}. Run `tailwise cache --clear`.") from error
+    return features.forget(_files("features"), contents, pixels)
 
 
 def _clear(kinds: Iterable[str]) -> None:

@@ -2,9 +2,13 @@
 
 import hashlib
 import json
+from pathlib import Path
+from typing import Any
 
 from tailwise.common import files, progress
-from tailwise.data import fingerprints, ranges
+from tailwise.data.images import fingerprints, ranges
+from tailwise.data.images.depth import Unreadable
+from tailwise.data.images.pictures import to_pixels
 from tailwise.data.listing import Listing
 from tailwise.settings import Framing
 
@@ -14,6 +18,14 @@ def digest(listing: Listing) -> str:
     groups = None if listing.groups is None else listing.groups[listing.rows].tolist()
     about = [listing.classes, listing.labels.tolist(), groups, _of_images(listing)]
     return hashlib.sha256(json.dumps(about).encode()).hexdigest()
+
+
+def _of_image(content: Any, framing: Framing) -> bytes | None:
+    try:
+        is_file = isinstance(content, Path | bytes)
+        return fingerprints.of_file(content if is_file else to_pixels(content, framing).tobytes())
+    except Unreadable:
+        return None
 
 
 def _of_images(listing: Listing) -> str:
@@ -27,7 +39,7 @@ def _of_images(listing: Listing) -> str:
         framing = ranges.fitted(framing, listing)
     with progress.bar("Reading images", len(listing)) as advance:
         for item in listing.source.fetch(listing.rows):
-            key = fingerprints.of_content(item.content, framing)
+            key = _of_image(item.content, framing)
             total.update(bytes.fromhex(key.decode()) if key else b"unreadable")
             advance(1)
     if stamp:

@@ -2,12 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
+from tailwise.common import arrays
 from tailwise.data.listing import Labelled
 
 _DIGEST_BYTES = 2**28
@@ -37,6 +38,8 @@ class Examples(Labelled):
 
     def values(self, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
         rows = self.rows[positions]
+        if len(self.stores) == 1:
+            return self.stores[0][rows]
         result = np.empty((len(rows), *self.shape), dtype=self.stores[0].dtype)
         for store in self.stores:
             here = (rows >= 0) & (rows < len(store))
@@ -44,9 +47,24 @@ class Examples(Labelled):
             rows = rows - len(store)
         return result
 
+    def slices(self) -> Iterator[slice]:
+        """Runs of positions whose `values` fit in memory."""
+        return arrays.slices(len(self), int(np.prod(self.shape)))
+
     def copy(self) -> Self:
-        """The same examples in a store of their own, in memory."""
-        return replace(self, rows=np.arange(len(self)), stores=(self.values(),))
+        """The same examples in a store of their own."""
+        store = arrays.empty((len(self), *self.shape), self.stores[0].dtype)
+        for part in self.slices():
+            store[part] = self.values(part)
+        return replace(self, rows=np.arange(len(self)), stores=(store,))
+
+    def pictures(self) -> list[np.ndarray]:
+        """The pixels of each, if they are kept."""
+        return []
+
+    def embeddings(self, embed: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """The embedding of each. `embed` makes them of pixels, if they are not kept."""
+        return self.values()
 
     def beside(self, other: Self) -> tuple[Self, int]:
         """These examples on stores that also hold `other`'s, and what to add to its rows."""
@@ -71,6 +89,12 @@ class Examples(Labelled):
 @dataclass(frozen=True)
 class ImageSet(Examples):
     """(N, H, W, 3) 8-bit pixels."""
+
+    def pictures(self) -> list[np.ndarray]:
+        return list(self.values())
+
+    def embeddings(self, embed: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        return embed(self.values())
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ import hashlib
 import io
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -14,14 +15,44 @@ import numpy as np
 
 from tailwise.common.errors import TailwiseError
 from tailwise.data import names
-from tailwise.data.depth import Unreadable
+from tailwise.data.images.depth import Unreadable
 
 MAX_CLASSES = 50_000
+SHELF_BYTES = 2**28
+_LARGEST_READ = 2**30
+
+
+class Shelf:
+    """Reads files, and keeps the first `room` bytes of them for whoever needs them next."""
+
+    def __init__(self, room: int = SHELF_BYTES) -> None:
+        self._room, self._kept, self._lock = room, dict[Path, bytes](), threading.Lock()
+
+    def read(self, path: Path) -> bytes | Path | Unreadable:
+        """A huge file is left for its decoder to read piece by piece."""
+        if (content := self._kept.get(path)) is not None:
+            return content
+        try:
+            with path.open("rb") as file:
+                if os.fstat(file.fileno()).st_size > _LARGEST_READ:
+                    return path
+                content = file.read()
+        except (OSError, ValueError) as error:
+            return Unreadable(getattr(error, "strerror", None) or str(error))
+        with self._lock:
+            if len(content) <= self._room:
+                self._kept[path], self._room = content, self._room - len(content)
+        return content
 
 
 class Item(NamedTuple):
     name: str  # what to call the image in messages and predictions
     content: Any  # a path, the bytes of a file, a Pillow image, an array or a tensor
+    shelf: Shelf = Shelf(0)
+
+    def read(self) -> Any:
+        """The content, with a file's bytes in place of its path."""
+        return self.shelf.read(self.content) if isinstance(self.content, Path) else self.content
 
 
 def item_of(image: Any, name: str = "") -> Item:
@@ -76,9 +107,10 @@ def stamp_files(paths: Iterable[Path]) -> str:
 class Files:
     paths: Sequence[Path]
     root: Path | None = None  # the data's folder
+    shelf: Shelf = field(default_factory=Shelf, compare=False, repr=False)
 
     def fetch(self, rows: np.ndarray) -> Iterator[Item]:
-        return (Item(str(self.paths[row]), self.paths[row]) for row in rows)
+        return (Item(str(self.paths[row]), self.paths[row], self.shelf) for row in rows)
 
     def names(self, rows: np.ndarray) -> list[str]:
         """Relative to the root. A file that lies elsewhere keeps only its own folder."""
@@ -132,6 +164,13 @@ class Labelled:
         """For each class, the ascending positions of its images."""
         return np.split(np.argsort(self.labels, kind="stable"), self.counts.cumsum()[:-1])
 
+    def in_turns(self, counts: np.ndarray) -> np.ndarray:
+        """Positions that have one image of each class, then a second of each, and so on. Low `counts` come first."""
+        order = np.argsort(self.labels, kind="stable")
+        turns = np.empty_like(order)
+        turns[order] = np.arange(len(order)) - np.searchsorted(self.labels[order], self.labels[order])
+        return np.lexsort((counts[self.labels], turns))
+
     def select(self, positions: np.ndarray) -> Self:
         return replace(self, labels=self.labels[positions], rows=self.rows[positions])
 
@@ -154,6 +193,10 @@ class Labelled:
 class Listing(Labelled):
     source: Source
     groups: np.ndarray | None = None  # of each of the source's images, such as its camera or patient, or ""
+
+    def at(self, rows: np.ndarray) -> Self:
+        """Those of its images that are at these `rows` of the source."""
+        return self.select(np.isin(self.rows, rows))
 
     @classmethod
     def of(cls, source: Source, labels: Iterable[object], order: Iterable[str] | None = None) -> Self:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tailwise.data.pictures import EXTENSIONS
+from tailwise.data.images.pictures import EXTENSIONS
 
 IMAGE_SUFFIXES = (*EXTENSIONS, ".dng", ".cr2", ".nef", ".arw")  # raw files are listed, so that they are reported
 

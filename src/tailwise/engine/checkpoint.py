@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -15,8 +15,8 @@ from torch import Tensor
 from tailwise.common import files, ranks
 from tailwise.common.errors import TailwiseError
 
-FORMAT = 2
-_FORMAT_1 = {"format", "run", "history"}  # its metadata, which has no checksum
+FORMAT = 3
+Stored = tuple[dict[str, str], dict[str, Tensor]]  # a file's metadata and its tensors
 
 
 def on_host(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -24,18 +24,12 @@ def on_host(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name: value.detach().to("cpu", copy=True).contiguous() for name, value in state.items()}
 
 
-def _checksum(about: Mapping[str, str], tensors: Mapping[str, Tensor]) -> str:
+def checksum(about: Mapping[str, str], tensors: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256(f"{about['run']} {about['history']}".encode())
     for name, value in sorted(tensors.items()):
         digest.update(f"{name} {value.dtype} {value.shape}".encode())
         digest.update(value.reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
-
-
-def _renamed(name: str) -> str:
-    """Format 1 knew only SGD, and kept its momentum as `0/momentum.network-head-weight`."""
-    stage, found, parameter = name.partition("/momentum.")
-    return f"{stage}/momentum_buffer:{parameter.replace('-', '.')}" if found else name
 
 
 @dataclass
@@ -51,16 +45,15 @@ class Checkpoint:
     tensors: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path, upgrade: Callable[[Stored], Stored] = lambda stored: stored) -> Self:
         try:
             with safetensors.safe_open(path, "pt") as file:
                 about = file.metadata() or {}
             if int(about["format"]) > FORMAT:
                 raise TailwiseError(f"{path} was written by a newer tailwise. Upgrade to resume it.")
-            tensors = safetensors.torch.load(path.read_bytes())
-            if about.keys() != _FORMAT_1 and about["checksum"] != _checksum(about, tensors):
+            about, tensors = upgrade((about, safetensors.torch.load(path.read_bytes())))
+            if about["checksum"] != checksum(about, tensors):
                 raise ValueError
-            tensors = {_renamed(name): value for name, value in tensors.items()}
             return cls(path, json.loads(about["run"]), json.loads(about["history"]), tensors)
         except (safetensors.SafetensorError, KeyError, ValueError) as error:
             raise TailwiseError(
@@ -83,5 +76,5 @@ class Checkpoint:
         if self.path is not None and ranks.writes():
             self.tensors |= {f"{stage}/{name}": value for name, value in on_host(state).items()}
             about = {"format": str(FORMAT), "run": json.dumps(self.run), "history": json.dumps(self.history)}
-            about["checksum"] = _checksum(about, self.tensors)
+            about["checksum"] = checksum(about, self.tensors)
             files.write(self.path, safetensors.torch.save(self.tensors, about))

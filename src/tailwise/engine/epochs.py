@@ -6,8 +6,8 @@ import numpy as np
 
 from tailwise.augment.curriculum import Curriculum
 from tailwise.augment.pipeline import augment
+from tailwise.catalogue.originals import Originals
 from tailwise.common import ranks
-from tailwise.data.originals import Originals
 from tailwise.engine.batches import batches, dealt
 from tailwise.engine.feed import Feed
 from tailwise.engine.hardware import Hardware

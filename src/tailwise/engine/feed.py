@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from tailwise.augment.basic import random_boxes
+from tailwise.catalogue.originals import Originals
 from tailwise.common.transfer import send
 from tailwise.data.examples import Examples
-from tailwise.data.originals import Originals
 from tailwise.settings import Augmenting
 
 

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 
 from tailwise.augment.curriculum import Curriculum
+from tailwise.catalogue.originals import Originals
 from tailwise.common import deadline, progress
 from tailwise.common.chance import own_draws
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
-from tailwise.data.originals import Originals
 from tailwise.engine.checkpoint import Checkpoint
 from tailwise.engine.epochs import Epochs
 from tailwise.engine.hardware import Hardware
@@ -23,6 +23,7 @@ from tailwise.engine.schedule import learning_rate
 from tailwise.engine.stage import Stage, Stages
 from tailwise.networks import kernels
 from tailwise.networks.classifier import Classifier
+from tailwise.settings import Schedule
 
 
 @dataclass(frozen=True)
@@ -99,25 +100,28 @@ class Loop:
         loss = epochs.train(epoch, rng, advance)
         if not epochs.step.is_finite():
             kept = self.checkpoint.path is not None and self.checkpoint.history
-            raise TailwiseError(
-                f"The loss or the weights stopped being finite in epoch {epoch + 1}; try a lower learning_rate."
-                + (f" The last good checkpoint is {self.checkpoint.path}." if kept else "")
-            )
+            raise diverged(epoch, f" The last good checkpoint is {self.checkpoint.path}." if kept else "")
         times.append(time.perf_counter())
-        due = settings.evaluate_every and (epoch + 1) % settings.evaluate_every == 0
-        scores = self.evaluate(epochs.stage.network) if due else {}
+        scores = self.evaluate(epochs.stage.network) if is_scored(settings, epoch) else {}
         times.append(time.perf_counter())
         return {
             "epoch": epoch + 1,
             "loss": loss,
             "learning_rate": learning_rate(settings, epoch),
             "seconds": dict(zip(("probe", "train", "evaluate"), np.diff(times).round(3).tolist(), strict=True)),
-            **{split: {key: about[key] for key in _PER_EPOCH} for split, about in scores.items()},
+            **scores,
             "levels": None if self.curriculum is None else self.curriculum.levels.tolist(),
         }
 
 
-_PER_EPOCH = ("accuracy", "balanced_accuracy", "groups")
+def is_scored(settings: Schedule, epoch: int) -> bool:
+    return bool(settings.evaluate_every) and (epoch + 1) % settings.evaluate_every == 0
+
+
+def diverged(epoch: int, more: str = "") -> TailwiseError:
+    return TailwiseError(
+        f"The loss or the weights stopped being finite in epoch {epoch + 1}; try a lower learning_rate.{more}"
+    )
 
 
 def _summary(record: dict[str, Any], epochs: int, seconds_left: float) -> str:

@@ -29,6 +29,10 @@ def check(schedule: Schedule) -> None:
         raise TailwiseError(f"The optimiser {schedule.optimiser} cannot be used so: {error}.") from error
 
 
+def takes_momentum(schedule: Schedule) -> bool:
+    return "momentum" in inspect.signature(_KINDS[choose("optimiser", schedule.optimiser, _KINDS)]).parameters
+
+
 class Optimiser:
     def __init__(self, parameters: Mapping[str, Any], undecayed: Sequence[Tensor], schedule: Schedule) -> None:
         kind = _KINDS[choose("optimiser", schedule.optimiser, _KINDS)]

@@ -18,6 +18,11 @@ from tailwise.losses.counts import LEFT_OUT, as_counts, log_prior
 from tailwise.losses.distillation import Distillation
 
 
+def class_ratios(totals: Tensor, members: Tensor) -> Tensor:
+    """α for each row's `members`: the smallest of their accumulated norms over each one's own. Others get 1."""
+    return torch.where(members, torch.where(members, totals, math.inf).amin(1, keepdim=True) / totals, 1)
+
+
 class GradientReweighter(nn.Module):
     """A loss whose backward pass gives a linear head rebalanced gradients, and the backbone ordinary ones.
 
@@ -130,8 +135,7 @@ class GradientReweighter(nn.Module):
         members = self.groups & (totals > 0)
         ratios = torch.ones_like(totals)
         if self.class_balance:
-            smallest = torch.where(members, totals, math.inf).amin(1, keepdim=True)
-            ratios = torch.where(members, smallest / totals, 1).amin(0)
+            ratios = class_ratios(totals, members).amin(0)
         if self.task_balance and self.known:
             old, new = (members * totals).sum(1) / members.sum(1)
             for_new = self.attenuation * (new / old if self.task_ratio == "code" else old / new)

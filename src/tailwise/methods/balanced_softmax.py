@@ -2,7 +2,7 @@
 
 from tailwise.engine.stage import Objective
 from tailwise.losses import BalancedSoftmaxLoss
-from tailwise.methods.base import Method, Phase
+from tailwise.methods.base import Method, Phase, Softmax
 from tailwise.methods.objectives import Supervised
 
 
@@ -11,6 +11,9 @@ class BalancedSoftmax(Method):
 
     name = "balanced-softmax"
     reproduced = True
+
+    def as_softmax(self) -> Softmax:
+        return Softmax(adds_prior=True)
 
     def objective(self, phase: Phase) -> Objective:
         return Supervised(BalancedSoftmaxLoss(phase.data.counts, reduction="none"))

@@ -1,28 +1,24 @@
 """What a method is: given a phase, it yields stages for the loop to train."""
 
-import copy
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from tailwise import memory
 from tailwise.common.errors import TailwiseError
-from tailwise.data.examples import Embeddings, Examples
+from tailwise.data.examples import Examples
 from tailwise.engine.stage import Objective, Stage, Stages
 from tailwise.methods.objectives import Supervised
-from tailwise.networks.backbones.pretrained import Pretrained
-from tailwise.networks.body import Body
 from tailwise.networks.classifier import Classifier
-from tailwise.networks.head import Head, Standardiser
 from tailwise.settings import OWN_BACKBONES, Architecture, Options, Settings
 
 Embed = Callable[[Examples], Tensor]  # the finished network's features, on its device
+Fresh = Callable[[Architecture, Examples], Classifier]
 _FINISHING = {"warmup_epochs": 0, "schedule": "steps", "milestones": (), "mix": "none", "curriculum": "fixed"}
 
 
@@ -37,13 +33,13 @@ class Phase:
     arrivals: np.ndarray  # the phase, counted from 1, that brought each old class
     previous: Classifier | None  # None in the first phase
     previous_method: str | None = None
-    backbone: Pretrained | None = None  # to start the first phase from
-    ready: Classifier | None = None  # or the whole network to start it from
+    # The first phase's network, if not a ResNet-32 with fresh weights. It is made once the loop has seeded itself.
+    fresh: Fresh | None = None
 
     @classmethod
-    def first(cls, settings: Settings, data: Examples, backbone: Pretrained | None = None) -> Self:
+    def first(cls, settings: Settings, data: Examples, fresh: Fresh | None = None) -> Self:
         none = np.arange(0)
-        return cls(settings, data, data.select(none), none, none, None, backbone=backbone)
+        return cls(settings, data, data.select(none), none, none, None, fresh=fresh)
 
     @property
     def known(self) -> int:
@@ -91,18 +87,21 @@ class Phase:
         """A copy of the previous network with a row for each new class, or a fresh one."""
         if self.previous is not None:
             return self.previous.grown(len(self.new.classes))
-        if self.ready is not None:
-            return self.ready
         architecture = self.settings.part(Architecture)
-        if isinstance(self.new, Embeddings):
-            return Head(architecture, len(self.new.classes), Standardiser.fitted(torch.from_numpy(self.new.values())))
-        return Classifier(architecture, len(self.new.classes), Body(architecture, copy.deepcopy(self.backbone)))
+        return self.fresh(architecture, self.new) if self.fresh else Classifier(architecture, len(self.new.classes))
 
     def network_for_sigmoids(self) -> Classifier:
         """The same, with each new class's sigmoid starting at one in the number of classes."""
         network = self.network()
         network.head.bias.data[self.known :] = -math.log(len(self.new.classes) - 1)
         return network
+
+
+class Softmax(NamedTuple):
+    """A first phase that is cross-entropy on a linear head, and so can be fitted on arrays, without the loop."""
+
+    adds_prior: bool  # whether the log of each class's share is added to its logit
+    reweights: bool = False  # whether each class's gradient is scaled by its accumulated norm
 
 
 class Method(Options):
@@ -117,6 +116,8 @@ class Method(Options):
     has_own_rule: ClassVar[bool] = False  # whether it fits its own predictions, which then cannot be rebalanced
     balances: ClassVar[bool] = True  # whether it corrects for the sizes of the classes
     incremental: ClassVar[bool] = False  # whether `extend` goes on with this method unless told otherwise
+    takes_steps: ClassVar[bool] = True  # whether it has a schedule
+    always_drops_rate: ClassVar[bool] = False  # at the milestones, whatever the schedule
     uses_memory: ClassVar[bool] = True
     keeps_everything: ClassVar[bool] = False  # whether the memory holds all images, whatever the quota
     revision: ClassVar[int] = 0  # raise it when its results change, so that a study reuses no older run
@@ -138,16 +139,15 @@ class Method(Options):
         """Whether a head on embeddings is learnt anew from the whole catalogue, rather than carried on."""
         return not self.incremental
 
+    def as_softmax(self) -> Softmax | None:
+        return None
+
     def check(self, settings: Settings) -> None:
         """Refuse settings that this method cannot work with."""
         if settings.head not in self.heads:
             raise TailwiseError(f"The method {self.name} needs the head {self.heads[0]!r}, not {settings.head!r}.")
         if settings.variant not in (variants := self.variants()):
             raise TailwiseError(f"The method {self.name} needs the variant {variants[0]!r}, not {settings.variant!r}.")
-        if self.needs == "embeddings" and not settings.frozen:
-            raise TailwiseError(f"The method {self.name} needs a frozen backbone: use --recipe frozen.")
-        if self.needs not in ("features", "embeddings") and settings.frozen:
-            raise TailwiseError(f"The method {self.name} trains the backbone. Use --recipe finetune or cifar-lt.")
         if self.needs == "resnet32" and settings.backbone not in OWN_BACKBONES:
             raise TailwiseError(f"The method {self.name} is built on resnet32, not on {settings.backbone}.")
         if not self.mixes and settings.mix != "none":

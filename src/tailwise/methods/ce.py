@@ -5,7 +5,7 @@ from pydantic import Field
 from tailwise.engine.schedule import epoch_at
 from tailwise.engine.stage import Objective
 from tailwise.losses import effective_number_weights
-from tailwise.methods.base import Method, Phase
+from tailwise.methods.base import Method, Phase, Softmax
 from tailwise.methods.objectives import Loss, Reweighted, Supervised
 from tailwise.settings import Fraction
 
@@ -27,6 +27,9 @@ class CrossEntropy(Method):
     name = "ce"
     balances = False
     reproduced = True
+
+    def as_softmax(self) -> Softmax:
+        return Softmax(adds_prior=False)
 
     def objective(self, phase: Phase) -> Objective:
         return Supervised()

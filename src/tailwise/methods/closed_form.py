@@ -18,6 +18,7 @@ from tailwise.settings import Architecture
 class _ClosedForm(Method):
     incremental = True
     has_own_rule = True
+    takes_steps = False
     needs = "embeddings"
 
     def stages(self, phase: Phase) -> Stages:

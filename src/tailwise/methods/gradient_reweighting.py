@@ -8,7 +8,7 @@ from torch import Tensor
 from tailwise.engine.stage import Batch, Objective, Stage
 from tailwise.losses import GradientReweighter
 from tailwise.memory import quota
-from tailwise.methods.base import Method, Phase
+from tailwise.methods.base import Method, Phase, Softmax
 from tailwise.networks.classifier import Classifier
 
 
@@ -46,6 +46,9 @@ class GradientReweighting(Method):
 
     def relearns_head(self) -> bool:
         return self.relearn_frozen_head
+
+    def as_softmax(self) -> Softmax:
+        return Softmax(self.regularised_softmax, self.class_balance)
 
     def objective(self, phase: Phase) -> Reweighting:
         known = phase.known

@@ -38,6 +38,7 @@ class InfluenceBalanced(Method):
     """In the second half of the run, counts less the images that pull hardest on the head."""
 
     name = "ib"
+    always_drops_rate = True
 
     ib_start: Fraction = 0.5
 

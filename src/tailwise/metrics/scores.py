@@ -3,15 +3,57 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
 from tailwise.metrics.intervals import interval
 
-Scores = dict[str, Any]
 GROUPS = ("many", "medium", "few")
 _CONFUSIONS = 15
+
+
+class ClassScores(TypedDict):
+    """One class's scores. Those that need images to score are None without any."""
+
+    training_count: int | None
+    support: int
+    precision: float
+    recall: float | None
+    f1: float | None
+    turned_away: NotRequired[float | None]
+
+
+class Confusion(TypedDict):
+    label: str
+    predicted: str
+    count: int
+
+
+class Headlines(TypedDict):
+    accuracy: float | None
+    balanced_accuracy: float | None
+
+
+class Forecast(Headlines):
+    intervals: dict[str, list[float] | None]
+
+
+class Counted(Headlines):
+    macro_f1: float | None
+    groups: dict[str, float | None]
+    confusions: list[Confusion]
+    classes: dict[str, ClassScores]
+
+
+class Scores(Counted, Forecast):
+    """The type of what `evaluate` returns: a plain dictionary, with the keys that docs/predicting.md describes."""
+
+    turned_away: float | None
+    unknown_labels: dict[str, int]
+    already_learnt: int
+    scored_learnt_images: bool
+    forecasts: NotRequired[dict[str, Forecast]]
 
 
 def group_of(training_count: int) -> str:
@@ -24,7 +66,7 @@ def mean(values: Iterable[float | None]) -> float | None:
     return fmean(present) if present else None
 
 
-def score(labels: np.ndarray, predicted: np.ndarray, classes: Sequence[str], counts: Sequence[int | None]) -> Scores:
+def score(labels: np.ndarray, predicted: np.ndarray, classes: Sequence[str], counts: Sequence[int | None]) -> Counted:
     """Means over classes cover those that have images to score. `counts` are the training counts, if they are known.
 
     An image that is `predicted` as -1, for unknown, is a miss of its class and a false alarm of none.
@@ -34,7 +76,7 @@ def score(labels: np.ndarray, predicted: np.ndarray, classes: Sequence[str], cou
         np.bincount(part, minlength=len(classes)).tolist()
         for part in (labels, labels[labels == predicted], predicted[predicted >= 0])
     )
-    rows: dict[str, dict[str, Any]] = {
+    rows: dict[str, ClassScores] = {
         name: {
             "training_count": count if count is None else int(count),
             "support": support,
@@ -45,14 +87,14 @@ def score(labels: np.ndarray, predicted: np.ndarray, classes: Sequence[str], cou
         for name, count, support, hits, given in zip(classes, counts, *table, strict=True)
     }
     confused = Counter(zip(labels[is_wrong].tolist(), predicted[is_wrong].tolist(), strict=True))
-    sized = [row for row in rows.values() if row["training_count"] is not None]
+    sized = [
+        (group_of(row["training_count"]), row["recall"]) for row in rows.values() if row["training_count"] is not None
+    ]
     return {
         "accuracy": float((labels == predicted).mean()) if len(labels) else None,
         "balanced_accuracy": mean(row["recall"] for row in rows.values()),
         "macro_f1": mean(row["f1"] for row in rows.values()),
-        "groups": {
-            group: mean(row["recall"] for row in sized if group_of(row["training_count"]) == group) for group in GROUPS
-        },
+        "groups": {group: mean(recall for own, recall in sized if own == group) for group in GROUPS},
         "confusions": [
             {"label": classes[label], "predicted": classes[other], "count": count}
             for (label, other), count in confused.most_common(_CONFUSIONS)
@@ -74,7 +116,8 @@ def in_full(
     unknown = np.bincount(labels[predicted < 0], minlength=len(classes)).tolist()
     for row, count in zip(scores["classes"].values(), unknown, strict=True):
         row["turned_away"] = count / row["support"] if row["support"] else None
-    return scores | {
+    return {
+        **scores,  # type: ignore[typeddict-item]
         "intervals": {
             name: interval(labels == predicted, strata, clusters) if len(labels) else None
             for name, strata in {"accuracy": np.zeros_like(labels), "balanced_accuracy": labels}.items()

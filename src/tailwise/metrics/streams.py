@@ -25,7 +25,9 @@ def summarise(tasks: Sequence[Sequence[str]], scores: Sequence[Scores]) -> dict[
         "final_accuracy": scores[-1]["accuracy"],
         "forgetting": mean(_drop(matrix[task][task], matrix[-1][task]) for task in earlier),
         "group_forgetting": {
-            group: mean(lost for name, lost in by_class.items() if group_of(final[name]["training_count"]) == group)
+            group: mean(
+                lost for name, lost in by_class.items() if group_of(final[name]["training_count"] or 0) == group
+            )
             for group in GROUPS
         },
         "class_forgetting": by_class,

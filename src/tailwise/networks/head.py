@@ -5,7 +5,11 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from tailwise.data.examples import Examples
 from tailwise.networks.classifier import Classifier
+from tailwise.settings import Architecture
+
+_ENOUGH = 2**15  # embeddings, to measure their centre and their spread
 
 
 class Standardiser(nn.Module):
@@ -22,7 +26,8 @@ class Standardiser(nn.Module):
         self.register_buffer("scale", torch.ones(()))
 
     @classmethod
-    def fitted(cls, embeddings: Tensor) -> Self:
+    def fitted(cls, data: Examples) -> Self:
+        embeddings = torch.from_numpy(data.values(slice(None, None, 1 + len(data) // _ENOUGH)))
         fitted = cls(embeddings.shape[1])
         variance, fitted.centre = torch.var_mean(embeddings, 0, correction=0)
         fitted.scale = cls.LENGTH / variance.sum().sqrt().clamp(min=1e-6)
@@ -34,6 +39,10 @@ class Standardiser(nn.Module):
 
 class Head(Classifier):
     """It has a `Standardiser` where a whole network has its body, so every single-head method can train it."""
+
+    @classmethod
+    def fresh(cls, architecture: Architecture, data: Examples) -> Self:
+        return cls(architecture, len(data.classes), Standardiser.fitted(data))
 
     def _initialise(self) -> None:
         if self.architecture.head == "linear":  # the problem is convex, and noise would only linger

@@ -68,16 +68,11 @@ class Novelty(nn.Module):
     whitening: Tensor
     means: Tensor  # centred and whitened
 
-    def __init__(self, centre: Tensor, whitening: Tensor, means: Tensor) -> None:
+    def __init__(self, centre: Tensor, whitening: Tensor, means: Tensor, unit: float = 1) -> None:
         super().__init__()
+        self.unit = unit  # the scale of its distances, which is 1 unless the covariance's own scale was left in
         for name, value in {"centre": centre, "whitening": whitening, "means": means}.items():
             self.register_buffer(name, value.float().contiguous())
-
-    @property
-    def unit(self) -> float:
-        """The scale of its distances, which is 1 unless the covariance's own scale was left in."""
-        unit = float(self.whitening.square().sum(0).reciprocal().mean().rsqrt())
-        return 1.0 if abs(unit - 1) < 1e-4 else unit
 
     def forward(self, embeddings: Tensor) -> Tensor:
         points = (embeddings - self.centre) @ self.whitening

@@ -113,13 +113,14 @@ def recall_by_size(rows: Rows) -> Figure:
 
 @as_url
 def trust(curves: Mapping[str, Any]) -> Figure:
-    figure = Figure((9.6, 3.6), layout="constrained")
-    rare, reliability = figure.subplots(1, 2, sharex=True, sharey=True)
+    figure = Figure((9.6, 3.6))  # fixed margins, since every change to a model draws this, and a layout takes long
+    margins = {"left": 0.065, "right": 0.985, "top": 0.925, "bottom": 0.21, "wspace": 0.17}
+    rare, reliability = figure.subplots(1, 2, sharex=True, sharey=True, gridspec_kw=margins)
     lines = [
         rare.step([0, *curve["recall"]], [curve["precision"][0], *curve["precision"]], where="pre")[0]
         for curve in curves["precision_recall"].values()
     ]
-    figure.legend(lines, map(shortened, curves["precision_recall"]), loc="outside lower left", ncols=6, fontsize=8)
+    figure.legend(lines, map(shortened, curves["precision_recall"]), loc="lower left", ncols=6, fontsize=8)
     rare.set(title="The rarest classes", xlabel="recall", xlim=(-0.02, 1.02))
     rare.xaxis.set_major_formatter(PercentFormatter(1))
     _in_percent(rare, "precision")
@@ -137,6 +138,8 @@ def trust(curves: Mapping[str, Any]) -> Figure:
 def learning_curves(history: Rows) -> Figure:
     splits = [split for split in ("validation", "test") if any(split in record for record in history)]
     figure, axes = panels(1 + bool(splits), 2.6)
+    figure.set_layout_engine(None)
+    figure.subplots_adjust(left=0.075, right=0.985, top=0.96, bottom=0.17, wspace=0.19)
     style = ".-" if len(history) < 30 else "-"
     axes[0].plot(range(1, len(history) + 1), [record["loss"] for record in history], style)
     axes[0].set(xlabel="epoch", ylabel="training loss")

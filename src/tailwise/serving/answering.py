@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tailwise.catalogue.decisions import Decisions
+from tailwise.catalogue.samples import Samples
 from tailwise.common.errors import TailwiseError
-from tailwise.data.decode import Block
-from tailwise.data.listing import Item
+from tailwise.data.images.decode import Block
+from tailwise.data.listing import Item, Listing
 from tailwise.data.readers import unlabelled
 from tailwise.settings import Reading
 
@@ -54,6 +56,14 @@ class Decided(NamedTuple):
             yield Prediction(name or None, label, top[0][1], None, top, unknown)
 
 
+class Labels(NamedTuple):
+    """What `predict` gives for labelled images."""
+
+    images: Samples  # the readable ones
+    given: np.ndarray  # positions in the model's classes, or -1 for unknown
+    is_learnt: np.ndarray  # whether it is known to have learnt each
+
+
 def word_for_unknown(classes: Sequence[str]) -> str:
     """The label of an image that gets no class. It differs from every class's name."""
     word, taken = "unknown", {name.casefold() for name in classes}
@@ -86,6 +96,12 @@ class Answering:
 
     def _decided(self, items: Iterable[Item], prior: str | None, *, always_answer: bool) -> Iterator[Decided]:
         raise NotImplementedError
+
+    def _labels(self, listing: Listing, reading: Reading) -> Labels:
+        raise NotImplementedError
+
+    def _decisions(self) -> Decisions:
+        return Decisions().with_classes(self.classes)
 
     def predict(
         self,

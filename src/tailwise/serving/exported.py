@@ -1,7 +1,7 @@
 """An exported model, opened to predict."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +9,11 @@ import numpy as np
 
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
-from tailwise.data.decode import blocks
-from tailwise.data.listing import Item
-from tailwise.serving.answering import Answering, Decided
+from tailwise.data.images.decode import blocks
+from tailwise.data.listing import Item, Listing
+from tailwise.data.readers import for_scoring, matched
+from tailwise.metrics.scores import Scores
+from tailwise.serving.answering import Answering, Decided, Labels
 from tailwise.serving.runner import Runner
 from tailwise.settings import Framing, Reading
 
@@ -26,23 +28,22 @@ class Export(Answering):
     'hat'
     """
 
-    def __init__(self, graph: Path | bytes) -> None:
+    def __init__(self, graph: Path | bytes, upgrade: Callable[[Mapping[str, str]], dict[str, str]] = dict) -> None:
         name = graph if isinstance(graph, Path) else "The export"
         try:
             self._runner = Runner(graph)
         except Exception as error:  # onnxruntime's kinds of error have no common base
             reason = str(error).partition("\n")[0].rpartition(":")[2].strip(" .")
             raise TailwiseError(f"{name} is not an ONNX file that onnxruntime can open: {reason}.") from error
-        about = self._runner.session.get_modelmeta().custom_metadata_map
+        about = upgrade(self._runner.session.get_modelmeta().custom_metadata_map)
         try:
-            if int(about.get("format", 1)) > FORMAT:
+            if int(about["format"]) > FORMAT:
                 raise TailwiseError(f"{name} was written by a newer tailwise. Upgrade to open it.")
             self._columns: list[str] = json.loads(about["classes"])
-            depth = json.loads(about.get("depth", '{"pixel_range": "full"}'))  # as format 1 read deep images
-            self._framing = Framing(**json.loads(about["preprocessing"]), **depth)
-            self._has_unknown: bool = json.loads(about.get("has_unknown", "false"))
-            self._hidden = float(about.get("hidden", 2.0**-80))  # as format 2 had it
-            self._counts: list[int | None] = json.loads(about.get("counts", "null")) or [None] * len(self.classes)
+            self._framing = Framing(**json.loads(about["preprocessing"]), **json.loads(about["depth"]))
+            self._has_unknown: bool = json.loads(about["has_unknown"])
+            self._hidden = float(about["hidden"])
+            self._counts: list[int | None] = json.loads(about["counts"]) or [None] * len(self.classes)
         except (KeyError, ValueError, TypeError) as error:
             raise TailwiseError(f"{name} is not an export of tailwise's: it lacks our metadata.") from error
 
@@ -61,8 +62,14 @@ class Export(Answering):
             yield Decided(block, probabilities, chosen, is_far & (not always_answer))
 
     def evaluate(
-        self, data: Any, *, prior: None = None, always_answer: bool = False, keep_copies: bool = False, **reading: Any
-    ) -> dict[str, Any]:
+        self,
+        data: Any,
+        *,
+        prior: str | None = None,
+        always_answer: bool = False,
+        keep_copies: bool = False,
+        **reading: Any,
+    ) -> Scores:
         """Score labelled images, as `Model.evaluate` does. It cannot leave out those that its model has learnt.
 
         >>> tailwise.load("model.onnx").evaluate("test-photos")["balanced_accuracy"]
@@ -70,14 +77,26 @@ class Export(Answering):
         """
         from tailwise.serving import scoring
 
+        _refuse(prior)
+        options = Reading.parse(reading)
+        listing, others = matched(for_scoring(data, options, self.classes, needs_groups=True), self.classes, options)
+        if not keep_copies:
+            log.warning("An export cannot tell which images it has learnt. Any among these will flatter it.")
+        return scoring.scores(self._labels(listing, options, always_answer=always_answer), self._counts, others)
+
+    def _labels(self, listing: Listing, reading: Reading, *, always_answer: bool = False) -> Labels:
+        from tailwise.serving import scoring
+
         def answers(pixels: np.ndarray) -> np.ndarray:
             _, chosen, is_far = self.decide(pixels)
             return np.where(is_far & (not always_answer), -1, chosen)
 
-        _refuse(prior)
-        if not keep_copies:
-            log.warning("An export cannot tell which images it has learnt. Any among these will flatter it.")
-        return scoring.scores(answers, self.classes, self._counts, self._framing, data, Reading.parse(reading))
+        return scoring.labels(answers, self._framing, listing, reading)
+
+    def info(self) -> dict[str, Any]:
+        """Its "classes" and its "encoder". An export holds no history."""
+        classes = [{"name": name, "images": count} for name, count in zip(self.classes, self._counts, strict=True)]
+        return {"kind": "export", "classes": classes, "encoder": {"image_size": self._framing.image_size}}
 
     def decide(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For pixels of the right size: the probabilities, the chosen classes, and which images are unknown."""

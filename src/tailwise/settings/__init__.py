@@ -5,6 +5,8 @@ from tailwise.settings.groups import (
     Architecture,
     Augmenting,
     Cutting,
+    Data,
+    Encoding,
     Fraction,
     Framing,
     Level,
@@ -16,7 +18,9 @@ from tailwise.settings.groups import (
     Schedule,
     Settings,
     Staging,
+    Training,
     Validating,
+    Varying,
 )
 from tailwise.settings.options import Options
 
@@ -25,6 +29,8 @@ __all__ = [
     "Architecture",
     "Augmenting",
     "Cutting",
+    "Data",
+    "Encoding",
     "Fraction",
     "Framing",
     "Level",
@@ -37,5 +43,7 @@ __all__ = [
     "Schedule",
     "Settings",
     "Staging",
+    "Training",
     "Validating",
+    "Varying",
 ]

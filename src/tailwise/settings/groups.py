@@ -60,16 +60,13 @@ class Framing(Options):
         return value
 
 
-class Architecture(Framing):
-    """The network and its preprocessing. These stay as they are when a model is extended."""
+class Backbone(Framing):
+    """The backbone and its preprocessing."""
 
     backbone: str = Field("resnet32", min_length=1)
     frozen: bool = False
     adapter_width: int = Field(0, ge=0, le=1024)  # 0 for no adapters
     adapter_blocks: int | None = Field(None, ge=1)  # how many of the last blocks have one, if not all
-    # How a method changes the backbone: no last ReLU, none between blocks, experts, or two last BatchNorms.
-    variant: Literal["plain", "signed", "unrectified", "experts", "wide-experts", "branches"] = "plain"
-    head: Literal["linear", "cosine", "projected", "scaled-cosine", "proxies", "experts", "branches"] = "linear"
     bgr: bool = False  # whether the backbone takes blue first; `mean` and `std` are in its order
     mean: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (0.4914, 0.4822, 0.4465)
     std: tuple[Positive, Positive, Positive] = (0.2023, 0.1994, 0.2010)
@@ -83,6 +80,18 @@ class Architecture(Framing):
             return str(Path(name).expanduser().absolute())  # so that it is not looked for on the hub
         own = str(name).lower().replace("_", "-")
         return own if own in OWN_BACKBONES else str(name)
+
+
+class Layers(Options):
+    """What a method makes of the network."""
+
+    # How it changes the backbone: no last ReLU, none between blocks, experts, or two last BatchNorms.
+    variant: Literal["plain", "signed", "unrectified", "experts", "wide-experts", "branches"] = "plain"
+    head: Literal["linear", "cosine", "projected", "scaled-cosine", "proxies", "experts", "branches"] = "linear"
+
+
+class Architecture(Layers, Backbone):
+    """The network and its preprocessing. These stay as they are when a model is extended."""
 
 
 class Reading(Options):
@@ -169,7 +178,7 @@ class Schedule(Options):
     evaluate_every: int = Field(1, ge=0)
 
 
-class Augmenting(Framing):
+class Varying(Options):
     """How a training image is varied."""
 
     crop: Literal["pad", "resized", "original", "none"] = "pad"
@@ -183,6 +192,10 @@ class Augmenting(Framing):
     colour_jitter: Fraction = 0
     augment: Augmentation = "none"
     skip_operations: tuple[str, ...] = ()
+
+
+class Augmenting(Varying, Framing):
+    """The same, with the frame that the image must fill."""
 
 
 class Levelling(Options):
@@ -208,16 +221,31 @@ class Staging(Schedule, Augmenting, Levelling):
     """All that the loop reads of a stage."""
 
 
-class Settings(Architecture, Reading, Cutting, Validating, Staging, Remembering, Runtime):
-    """All the groups under their flat names, as flags, recipes and records have them. See docs/settings.md.
+class Data(Reading, Cutting, Validating, Remembering):
+    """Which images a run learns, scores and keeps."""
 
-    A saved model that lacks a setting gets its default.
-    """
+
+class Encoding(Backbone):
+    """The backbone, and where its weights come from."""
+
+    pretrained: bool = True
+
+
+class Training(Layers, Schedule, Varying, Levelling):
+    """How one part learns: the adapters, a head, or a whole network."""
 
     method: str = "balanced-softmax"
     rebalance: Literal["none", "lws", "crt", "tau-norm", "logit-adjust"] = "none"
     tau: float = Field(1, ge=0)
-    pretrained: bool = True
-    # While adapters learn, the schedule and the method above are theirs.
+    solver: Literal["steps", "lbfgs"] = "steps"
     epoch_share: float = Field(1, gt=0, le=1)
+
+
+class Settings(Training, Architecture, Staging, Encoding, Data, Runtime):
+    """All the groups under their flat names, as flags, records and methods have them. See docs/settings.md.
+
+    A saved model that lacks a setting gets its default.
+    """
+
     head_settings: dict[str, Any] = Field(default_factory=dict)
+    adapter_settings: dict[str, Any] = Field(default_factory=dict, exclude=True)

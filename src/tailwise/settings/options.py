@@ -40,6 +40,10 @@ class Options(BaseModel):
     def choices(cls, name: str) -> list[str]:
         return list(get_args(cls.model_fields[name].annotation))
 
+    def named(self) -> dict[str, Any]:
+        """The settings that were given, and not left at their defaults."""
+        return {name: getattr(self, name) for name in self.model_fields_set}
+
     def part(self, kind: type["Part"]) -> "Part":
         return kind(**{name: getattr(self, name) for name in kind.model_fields})
 

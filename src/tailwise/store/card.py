@@ -29,13 +29,13 @@ def of(trained: Trained, name: str, licence_file: str) -> str:
     header = ModelCardData(library_name="tailwise", pipeline_tag="image-classification")
     if licence := trained.origin.licence:
         header.license = licence if licence in _KNOWN_TO_THE_HUB else "other"
-    how = "with adapters" if architecture.adapter_width else "frozen" if architecture.frozen else "trained throughout"
+    how = "with adapters" if architecture.adapter_width else trained.encoder.role
     splits = {split: metrics[split] for split in ("test", "validation") if split in metrics}
     scores = [(split, _scored(about), *_headlines(about)) for split, about in splits.items()]
     by_class = next(iter(splits.values()))["classes"] if splits else {}
     classes = [
         (_text(label), count, *(_share(by_class.get(label, {}), key) for key in ("support", "recall", "precision")))
-        for label, count in zip(trained.classes, trained.catalogue.counts.tolist(), strict=True)
+        for label, count in zip(trained.classes, trained.counts.tolist(), strict=True)
     ]
     terms = (
         f"{_text(licence)}. See {licence_file}" if licence else "not recorded, so look it up before you use this model"

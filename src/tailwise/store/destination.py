@@ -13,7 +13,8 @@ from tailwise.common import files, ranks
 from tailwise.common.errors import TailwiseError
 from tailwise.engine.checkpoint import Checkpoint
 from tailwise.settings import Reading, Runtime
-from tailwise.store import folder, migrations
+from tailwise.store import folder
+from tailwise.store.migrations.runs import upgraded_checkpoint
 from tailwise.store.trained import Trained
 
 PHASES = "phase-[0-9]*"
@@ -88,7 +89,7 @@ class Destination:
         if self.path is None or not self.resume:
             return None
         if (self.path / folder.CHECKPOINT).exists():
-            return migrations.run(Checkpoint.read(self.path / folder.CHECKPOINT).run)
+            return Checkpoint.read(self.path / folder.CHECKPOINT, upgraded_checkpoint).run
         if self.overwrite or not (self.path / folder.MANIFEST).exists():
             return None
         return folder.read(self.path).run
@@ -104,7 +105,7 @@ class Destination:
         if not (self.path / folder.MANIFEST).exists():
             return None
         trained = folder.read(self.path)
-        difference = _difference(trained.run, run)
+        difference = _difference(trained.run | {"data": trained.run["data"] or trained.catalogue.samples.digest()}, run)
         if difference and not self.overwrite:
             raise TailwiseError(f"Cannot resume: the model in {self.path} {difference}.")
         return None if difference or not trained.records.metrics else trained
@@ -114,11 +115,10 @@ class Destination:
         path = self.path and self.path / folder.CHECKPOINT
         if path is None or not self.resume or not path.exists():
             return Checkpoint(path, run)
-        checkpoint = Checkpoint.read(path)
-        checkpoint.run = migrations.run(checkpoint.run)
+        checkpoint = Checkpoint.read(path, upgraded_checkpoint)
         if difference := _difference(checkpoint.run, run):
             raise TailwiseError(f"Cannot resume: the run in {self.path} {difference}.")
-        return checkpoint if checkpoint.run["data"] else Checkpoint(path, run)  # a head of format 1 is fitted anew
+        return checkpoint if checkpoint.run["data"] else Checkpoint(path, run)  # it cannot vouch for its data
 
 
 def _difference(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str | None:

@@ -1,4 +1,4 @@
-"""model.json: all of a model but its tensors."""
+"""model.json: all of a model but its tensors and its catalogue."""
 
 from importlib.metadata import version
 from typing import Annotated, Any, Literal
@@ -9,11 +9,10 @@ from tailwise._version import __version__
 from tailwise.networks.backbones.origin import Origin
 from tailwise.networks.predictor import Calibration
 from tailwise.settings import Architecture
+from tailwise.store import parts
 
 FORMAT = 3
-DIGITS = 16
-TENSOR_FILE = rf"^(weights|memory|catalogue|backbone|adapters|samples)-[0-9a-f]{{{DIGITS}}}\.safetensors$"
-_TensorFile = Annotated[str, StringConstraints(pattern=TENSOR_FILE)]
+_Part = Annotated[str, StringConstraints(pattern=parts.NAME)]
 
 
 class Class(BaseModel):
@@ -29,8 +28,31 @@ class Run(BaseModel):
     parent: str | None
 
 
+class SavedSamples(BaseModel):
+    table: _Part
+    shards: list[_Part] = Field(min_length=1)
+
+
+class SavedAnswers(BaseModel):
+    table: _Part
+    logits: _Part
+    unknown_labels: dict[str, int]
+    already_learnt: int
+    is_learnt: bool
+
+
+class SavedCatalogue(BaseModel):
+    samples: dict[str, SavedSamples]
+    answers: dict[str, SavedAnswers]
+    decisions: _Part
+    barred: _Part
+    thumbnails: _Part
+    specimens: _Part
+
+
 class Manifest(BaseModel):
     format: int
+    id: str | None = None
     versions: dict[str, str]
     architecture: Architecture
     encoder_precision: Literal["float32", "bf16", "int8"] = "float32"
@@ -38,12 +60,11 @@ class Manifest(BaseModel):
     phases: int = Field(ge=1)
     rule: str
     calibration: Calibration
-    weights: _TensorFile
-    memory: _TensorFile | None  # None in a shared copy
-    catalogue: _TensorFile | None  # None there, and as format 1 is read
-    backbone: _TensorFile | None = None
-    adapters: _TensorFile | None = None
-    samples: _TensorFile | None = None
+    distance_unit: float = Field(1.0, gt=0)
+    weights: _Part
+    backbone: _Part | None = None
+    adapters: _Part | None = None
+    catalogue: SavedCatalogue | None  # None in a shared copy
     backbone_config: dict[str, Any] | None = None
     backbone_origin: Origin = Origin()
     run: Run

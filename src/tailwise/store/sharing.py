@@ -2,7 +2,6 @@
 
 import copy
 import json
-import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -12,14 +11,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from tailwise.catalogue import copies
+from tailwise.catalogue.catalogue import Catalogue
 from tailwise.common import files
 from tailwise.common.errors import TailwiseError, some
-from tailwise.data import copies
-from tailwise.data.catalogue import blank_entries
+from tailwise.common.lazy import ready
 from tailwise.networks.rules import NearestMean
 from tailwise.settings import OWN_BACKBONES, Reading
-from tailwise.store import card, folder
-from tailwise.store.manifest import TENSOR_FILE
+from tailwise.store import card, folder, parts
+from tailwise.store.migrations.models import has_catalogue
 from tailwise.store.records import RECIPE, RECORDS, Records
 from tailwise.store.trained import Trained
 
@@ -39,12 +39,12 @@ def check(trained: Trained, advice: str = "") -> None:
 
 def _classes_of_one(trained: Trained) -> Iterator[str]:
     """Not only the mean of such a class is its picture's embedding: a head's row for it is all but the same."""
-    catalogue, novelty = trained.catalogue, trained.novelty
-    if not (trained.encoder or isinstance(trained.network.rule, NearestMean)):
+    if not (trained.encoder.shows_lone_images or isinstance(trained.network.rule, NearestMean)):
         return
-    for label in np.flatnonzero(copies.pictures_by_class(catalogue) == 1):
-        stored = catalogue.with_classes([name := trained.classes[label]]).memory
-        if novelty and 0 < len(stored) < catalogue.counts[label]:  # its mean may be of more than the memory keeps
+    samples, novelty = trained.catalogue.samples, trained.novelty
+    for label in np.flatnonzero(copies.pictures_by_class(samples) == 1):
+        stored = samples.with_classes([name := trained.classes[label]]).memory
+        if novelty and 0 < len(stored) < trained.counts[label]:  # its mean may be of more than the memory keeps
             vectors = torch.from_numpy(stored.values())
             if (novelty(vectors) > 1e-3 * novelty.unit * vectors.norm(dim=1)).all():
                 continue
@@ -53,7 +53,7 @@ def _classes_of_one(trained: Trained) -> Iterator[str]:
 
 def replaced(place: str, names: Collection[str], read: Callable[[str], bytes]) -> list[str]:
     """Those of the files in a folder or a repository that an earlier model left. One that is in the way is refused."""
-    if nested := [name for name in names if re.search(r"/(memory|catalogue|samples)-[0-9a-f]+\.safetensors$", name)]:
+    if nested := [name for name in names if "/" in name and parts.tells_of_images(name.rpartition("/")[2])]:
         raise TailwiseError(f"{nested[0]} in {place} is another model's training data. Choose another place.")
     manifest: dict[str, Any] = {}
     if folder.MANIFEST in names:
@@ -67,13 +67,13 @@ def replaced(place: str, names: Collection[str], read: Callable[[str], bytes]) -
     }
     if foreign := [name for name, ours in is_ours.items() if name in names and not ours]:
         raise TailwiseError(f"{foreign[0]} in {place} is not tailwise's, so it is not replaced. Choose another place.")
-    own = {*is_ours, *(OF_RUN if manifest.get("memory") else ())}
-    return [name for name in names if name in own or re.match(TENSOR_FILE, name)]
+    own = {*is_ours, *(OF_RUN if has_catalogue(manifest) else ())}
+    return [name for name in names if name in own or parts.is_part(name)]
 
 
 def write(trained: Trained, out: Path, name: str) -> None:
     """`name` is what the card tells its readers to load."""
-    names = [path.relative_to(out).as_posix() for pattern in ("*", "*/*.safetensors") for path in out.glob(pattern)]
+    names = [path.relative_to(out).as_posix() for pattern in ("*", "*/*") for path in out.glob(pattern)]
     stale = replaced(str(out), names, lambda name: (out / name).read_bytes())
     if foreign := sorted(set(OF_RUN).intersection(names) - set(stale)):
         raise TailwiseError(f"{foreign[0]} in {out} belongs to no model, so it is not replaced. Choose another place.")
@@ -87,8 +87,6 @@ def write(trained: Trained, out: Path, name: str) -> None:
 
 
 def _without_images(trained: Trained) -> Trained:
-    labels = np.array(trained.classes, dtype=object).repeat(trained.catalogue.counts)
-    catalogue = replace(trained.catalogue.keeping(np.arange(0)), entries=blank_entries(labels))
     settings = {key: value for key, value in trained.run["settings"].items() if key not in Reading.model_fields}
     network, backbone = (
         copy.copy(trained.network),
@@ -97,4 +95,5 @@ def _without_images(trained: Trained) -> Trained:
     network.architecture = network.architecture.model_copy(update=backbone)
     run = {"settings": settings | backbone, "data": None, "parent": None}
     # With no folder to link its backbone from, the copy shares no file with the model.
-    return replace(trained, catalogue=catalogue, network=network, run=run, folder=None, is_shared=True)
+    empty = ready(Catalogue.empty(trained.classes))
+    return replace(trained, open_catalogue=empty, id=ready(None), network=network, run=run, folder=None, is_shared=True)

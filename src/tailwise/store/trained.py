@@ -1,56 +1,71 @@
-"""A model as a phase leaves it: an encoder, a catalogue and a head."""
+"""A model as a command leaves it: an encoder, a network with its rule, and a catalogue."""
 
-import copy
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import hashlib
+import json
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from torch import nn
 
-from tailwise.data.catalogue import Catalogue
+from tailwise.catalogue.catalogue import Catalogue
+from tailwise.common.lazy import Lazy, ready
+from tailwise.encoders.encoder import Encoder
 from tailwise.networks.backbones.origin import Origin
 from tailwise.networks.body import Body
 from tailwise.networks.classifier import Classifier
-from tailwise.networks.encoder import Encoder
 from tailwise.networks.predictor import Calibration, Decision, Novelty, Predictor
+from tailwise.store.parts import Stamp
 from tailwise.store.records import Records
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trained:
-    encoder: Encoder | None  # with one, `network` is a head and the catalogue keeps embeddings; else it keeps pixels
-    catalogue: Catalogue
+    encoder: Encoder
     network: Classifier
     novelty: Novelty | None
     calibration: Calibration
+    classes: tuple[str, ...]
+    counts: np.ndarray  # how many images each class has been trained on
     levels: np.ndarray
     arrivals: np.ndarray  # the phase, counted from 1, that brought each class
     phases: int
     run: dict[str, Any]  # the latest phase's "settings", and digests of its "data" and "parent" model
     records: Records
+    open_catalogue: Lazy[Catalogue]
+    id: Lazy[str | None] = field(default_factory=lambda: ready(None))  # by which its children know it
     folder: Path | None = None  # where it, or the model that it came from, is saved
+    stamps: tuple[Stamp, ...] = ()  # of the large files there that were found sound as they were read
+    is_saved: bool = False  # whether that is its own folder
     origin: Origin = field(default_factory=Origin)  # the backbone's
-    # A few training images as a fixed encoder takes them, by the hash of their pixels. An export is checked on these.
-    samples: Mapping[bytes, np.ndarray] = field(default_factory=dict)
-    is_shared: bool = False  # whether this is a copy whose catalogue has only the counts
+    is_shared: bool = False  # whether this is a copy whose catalogue is empty
 
     @property
-    def classes(self) -> tuple[str, ...]:
-        return self.catalogue.classes
+    def catalogue(self) -> Catalogue:
+        """A saved one is read on first use, which predicting never makes."""
+        return self.open_catalogue()
+
+    def with_catalogue(self, catalogue: Catalogue) -> Self:
+        """As a new model. Its id depends on what it is, and not on when it was made."""
+        about = [self.classes, self.calibration.model_dump(), len(catalogue.decisions.changes)]
+        digest, samples = hashlib.sha256(json.dumps(about).encode()), catalogue.samples
+        weights = (value.detach().cpu().numpy() for value in self.network.state_dict().values())
+        for values in (*weights, samples.ids, samples.labels, samples["role"]):
+            digest.update(values.tobytes())
+        return replace(self, open_catalogue=ready(catalogue), id=ready(digest.hexdigest()[:16]), is_saved=False)
 
     def predictor(self) -> Predictor:
-        return Predictor(self.encoder.body if self.encoder else None, self.network, self.novelty)
+        """From pixels."""
+        return self.encoder.predictor(self.network, self.novelty)
+
+    def of_stored(self) -> Predictor:
+        """From what the catalogue stores, which may be embeddings."""
+        return Predictor(None, self.network, self.novelty)
 
     def halves(self) -> tuple[Body, Predictor]:
         """The road in two parts: from pixels to embeddings, and on from those."""
-        if self.encoder:
-            return self.encoder.body, Predictor(None, self.network, self.novelty)
-        rest = copy.copy(self.network)
-        rest._modules = self.network._modules | {"encoder": nn.Identity()}
-        return self.network.encoder.eval(), Predictor(None, rest, None)
+        return self.encoder.halves(self.network, self.novelty)
 
     def decision(self, prior: str | None = None, *, always_answer: bool = False) -> Decision:
         calibration = self.calibration.model_copy(update={"limit": None}) if always_answer else self.calibration
-        return Decision(calibration, self.classes, self.catalogue.counts, prior)
+        return Decision(calibration, self.classes, self.counts, prior)

@@ -1,6 +1,5 @@
 """A shared copy on the Hugging Face hub, with no trace of the model that it replaces."""
 
-import re
 import tempfile
 from pathlib import Path
 
@@ -9,8 +8,7 @@ from huggingface_hub.errors import HfHubHTTPError
 
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
-from tailwise.store import folder, sharing
-from tailwise.store.manifest import TENSOR_FILE
+from tailwise.store import folder, parts, sharing
 from tailwise.store.trained import Trained
 
 _MESSAGE = "Share a model"
@@ -63,7 +61,7 @@ def _erase_history(api: HfApi, repository: str) -> None:
         present = api.model_info(repository, files_metadata=True).siblings or ()
         used = {file.rfilename for file in present} | {file.lfs.sha256 for file in present if file.lfs}
         stored = (file for file in api.list_lfs_files(repository) if used.isdisjoint([file.filename, file.file_oid]))
-        old = [file for file in stored if re.match(TENSOR_FILE, file.filename) or file.filename == folder.CHECKPOINT]
+        old = [file for file in stored if parts.is_part(file.filename) or file.filename == folder.CHECKPOINT]
         api.permanently_delete_lfs_files(repository, old)
     except HfHubHTTPError as error:
         log.warning(

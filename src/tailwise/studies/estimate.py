@@ -6,12 +6,13 @@ import numpy as np
 
 from tailwise.common import progress
 from tailwise.data import cuts
+from tailwise.encoders import adapting
 from tailwise.memory import quota
 from tailwise.settings import Architecture, Runtime
 from tailwise.store.destination import Destination
-from tailwise.studies.runs import Run
-from tailwise.training import adapting, encoding, resolving
-from tailwise.training.phase import learn
+from tailwise.studies.runs import Run, resolved_leniently
+from tailwise.workflows.steps import encoding
+from tailwise.workflows.steps.learning import learn
 
 # Counted in forward and backward passes, with a forward pass as a third of a step.
 _FORWARD = 1 / 3
@@ -59,11 +60,11 @@ def seconds(runs: Sequence[Run]) -> list[float]:
 def _seconds_per_image(run: Run) -> float:
     """From a few epochs of cross-entropy on a sample. The first epoch only warms up."""
     ready = run.plan.with_backbone()
-    if ready.adapters:
-        return encoding.seconds_per_image(ready)
+    if ready.adapters and ready.fixed:
+        return ready.fixed.seconds_per_image(ready.exact)
     settings = ready.settings
     batch, steps = settings.batch_size, 16
-    if run.plan.hardware.device.type == "cpu":
+    if run.plan.machine.device.type == "cpu":
         batch, steps = max(2, min(batch, 2**18 // settings.image_size**2)), 2
     same = {name: run.given[name] for name in run.given.keys() & {*Architecture.model_fields, *Runtime.model_fields}}
     brief = {
@@ -75,15 +76,15 @@ def _seconds_per_image(run: Run) -> float:
         "batch_size": batch,
         "memory": 0,
     }
-    plain = resolving.for_training(
-        run.recipe, same | brief | {"validation": 0, "keep_copies": True, "tensorboard": False}
+    plain = resolved_leniently(
+        run.recipe, same | brief | {"validation": 0, "keep_copies": True, "solver": "steps", "tensorboard": False}
     ).with_backbone()
     listing = run.listings()["train"]
     rows = np.unique(np.linspace(0, len(listing) - 1, batch * steps, dtype=int))
     with progress.hushed():
         listing = listing.select(rows).without_empty_classes()
         plain = plain.with_range(listing)
-        sample = encoding.encode({"train": listing}, plain)
+        plain, sample = encoding.encode({"train": listing}, plain)
         history = learn(plain, sample, None, Destination(None)).records.history
     quickest = min(sum(record["seconds"].values()) for record in history[1:])
-    return float(max(quickest, 0.001) / len(sample.training))
+    return float(max(quickest, 0.001) / len(sample["train"]))

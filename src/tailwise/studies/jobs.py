@@ -14,17 +14,18 @@ from typing import Any
 
 import torch
 
-import tailwise
 from tailwise.common import deadline
 from tailwise.common.errors import TailwiseError
 from tailwise.common.escaping import for_terminal
 from tailwise.common.process import tune_process
 from tailwise.common.progress import console, log
 from tailwise.store import folder
-from tailwise.store.destination import PHASES
+from tailwise.store.destination import PHASES, claim
 from tailwise.store.records import HISTORY, METRICS
 from tailwise.studies.records import is_finished
-from tailwise.studies.runs import Run
+from tailwise.studies.runs import Protocol, Run, resolved_leniently
+from tailwise.workflows import stream, train
+from tailwise.workflows.steps.resolving import RecipeName
 
 _MOST_ON_A_GPU = 12
 _DIED = "A process died. Memory may be short, or a script may lack `if __name__ == '__main__':`. Try --jobs 1."
@@ -35,8 +36,11 @@ class Job:
     """A run, as another process can take it."""
 
     data: Any
+    test: Any
     out: Path
-    arguments: Mapping[str, Any]
+    recipe: RecipeName
+    settings: Mapping[str, Any]
+    protocol: Protocol | None
     end: float
     keeps_model: bool
 
@@ -45,9 +49,12 @@ class Job:
         try:
             with deadline.until(self.end):
                 deadline.check()
-                (tailwise.stream if "tasks" in self.arguments else tailwise.train)(
-                    self.data, self.out, **self.arguments
-                )
+                plan = resolved_leniently(self.recipe, self.settings)
+                with claim(self.out, resume=True, stream=bool(self.protocol)) as destination:
+                    if self.protocol:
+                        stream.run(plan, self.data, self.test, destination, self.protocol.model_dump())
+                    else:
+                        train.train(plan, self.data, self.test, destination)
         except deadline.OutOfTime:
             return None
         except Exception as error:  # whatever it is, such as a device out of memory, the other runs go on
@@ -61,7 +68,7 @@ class Job:
 
 def fitting(runs: Sequence[Run]) -> int:
     """How many fill this machine: one for each core, which is also what feeds a GPU."""
-    on_gpu = any(run.plan.hardware.device.type != "cpu" for run in runs)
+    on_gpu = any(run.plan.machine.device.type != "cpu" for run in runs)
     return min(torch.get_num_threads(), _MOST_ON_A_GPU) if on_gpu else torch.get_num_threads()
 
 
@@ -75,7 +82,8 @@ def carry_out(
             if run.levels_of and run.levels_of.name in earlier:
                 raise TailwiseError("The run that it takes its levels from failed.")
             if not run.levels_of or is_finished(root / run.levels_of.name):
-                ready.append((run, Job(run.data.data, root / run.name, run.arguments(root), end, keep[run.name])))
+                what = run.data.data, run.data.test, root / run.name, run.recipe, run.settings(root), run.protocol
+                ready.append((run, Job(*what, end, keep[run.name])))
         except TailwiseError as error:
             failures[run.name] = str(error)
     jobs = min(jobs, len(ready))

@@ -16,8 +16,8 @@ from pydantic import Field
 from tailwise.common import files, progress, ranks
 from tailwise.common.errors import TailwiseError, some
 from tailwise.common.progress import log
-from tailwise.data import ranges
-from tailwise.data.decode import decode
+from tailwise.data.images import ranges
+from tailwise.data.images.decode import decode
 from tailwise.data.readers import read_whole
 from tailwise.settings import Framing, Options, Reading, Runtime, Settings
 from tailwise.store.destination import check_folder
@@ -119,7 +119,7 @@ def _checked_work(missing: Sequence[Run]) -> dict[str, float]:
     for run in missing:
         with runs.blaming(run.label), progress.hushed():
             work[run.name] = estimate.work(run)
-            if (needed := (run.plan.settings.backbone, run.plan.method.needs)) not in backbones:
+            if (needed := (run.plan.settings.backbone, run.plan.learner.method.needs)) not in backbones:
                 backbones.add(needed)
                 run.plan.with_backbone()
     return work
@@ -178,6 +178,6 @@ def _sample(data: runs.Data, by_cell: Mapping[Place, list[Run]], settings: Mappi
     given = next(iter(by_cell.values()))[0].plan.settings if by_cell else Settings.parse(settings)
     listing = next(iter(read_whole(data.data, data.test, given.part(Reading)).values()))
     first = listing.select(np.arange(min(16, len(listing))))
-    pixels = decode(first, ranges.fitted(given.part(Framing), first)).catalogue.memory.values()[0]
+    pixels = decode(first, ranges.fitted(given.part(Framing), first))[0].values()[0]
     Image.fromarray(pixels).save(file := io.BytesIO(), "png")
     return base64.b64encode(file.getvalue()).decode()

@@ -11,17 +11,17 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-import tailwise
 from tailwise.common.errors import TailwiseError, unknown
 from tailwise.data import cuts
 from tailwise.data.digest import digest
 from tailwise.data.listing import Listing
 from tailwise.data.readers import read_whole
+from tailwise.loading import load_model
 from tailwise.metrics.scores import GROUPS, group_of
-from tailwise.settings import OWN_BACKBONES, Architecture, Level, Options, Reading, Runtime
+from tailwise.settings import OWN_BACKBONES, Architecture, Level, Options, Reading, Runtime, Settings, recipes
 from tailwise.studies.definition import Definition, Place
 from tailwise.studies.records import label
-from tailwise.training import plan, reading, resolving
+from tailwise.workflows.steps import plan, reading, resolving
 
 
 class Protocol(Options):
@@ -56,7 +56,7 @@ class Run:
     name: str  # of its folder
     label: str
     data: Data
-    recipe: resolving.Recipe
+    recipe: resolving.RecipeName
     given: dict[str, Any]
     plan: plan.Plan
     protocol: Protocol | None
@@ -73,16 +73,15 @@ class Run:
             cuts.task_sizes(len(listings["train"].classes), self.protocol.tasks, self.protocol.base)
         return listings
 
-    def arguments(self, runs: Path) -> dict[str, Any]:
-        """For `train` or `stream`. `runs` holds the finished run that it takes its levels from, if any."""
-        given: dict[str, Any] = self.given | {"test": self.data.test, "recipe": self.recipe, "resume": True}
+    def settings(self, runs: Path) -> dict[str, Any]:
+        """Its settings. `runs` holds the finished run that it takes its levels from, if any."""
+        given = dict(self.given)
         if self.levels_of:
-            given["levels"] = tailwise.load(runs / self.levels_of.name, device="cpu").levels
+            given["levels"] = load_model(runs / self.levels_of.name, device="cpu").levels
         elif self.group_levels:
-            listing = self.listings()["train"]
-            sizes = zip(listing.classes, listing.counts.tolist(), strict=True)
+            sizes = self.listings()["train"].sizes.items()
             given["levels"] = {name: self.group_levels[GROUPS.index(group_of(size))] for name, size in sizes}
-        return given | (self.protocol.model_dump() if self.protocol else {})
+        return given
 
 
 @contextmanager
@@ -91,6 +90,11 @@ def blaming(name: str) -> Iterator[None]:
         yield
     except TailwiseError as error:
         raise TailwiseError(f"For {name}: {error}") from error
+
+
+def resolved_leniently(recipe: resolving.RecipeName, given: Mapping[str, Any]) -> plan.Plan:
+    """A study's settings are common to all of its runs, and need not do something in each."""
+    return resolving.for_training(recipe, given, may_idle={*given, *Settings.model_fields})
 
 
 def of_study(
@@ -110,6 +114,7 @@ def _run(name: str, given: dict[str, Any], number: int, scale: float, data: Data
         recipe = str(given.pop("recipe", "frozen"))
         given.setdefault("keep_copies", True)  # the papers learn and score every image
         given.setdefault("always_answer", True)
+        given.setdefault("solver", "steps")  # so that its heads differ in their method alone
         arguments = {key: given.pop(key) for key in Protocol.model_fields if key in given}
         if arguments and "tasks" not in arguments:
             raise TailwiseError("`base` and `order` are for streams, which also need `tasks`.")
@@ -119,12 +124,13 @@ def _run(name: str, given: dict[str, Any], number: int, scale: float, data: Data
             raise TailwiseError("`levels_of` must name a run that has the curriculum and is no stream.")
         if source or group_levels:  # the levels themselves are known only when the run starts
             given |= {"augment": "curriculum", "curriculum": "fixed", "levels": 0}
-        full = resolving.for_training(recipe, given).main.settings
+        full = resolved_leniently(recipe, given).main.settings
         given |= {"epochs": max(1, round(full.epochs * scale)), "seed": full.seed + number}
-        resolved = resolving.for_training(recipe, given)
+        resolved = resolved_leniently(recipe, given)
 
     # Defaults are left out, so that a setting added by a later release renames no run.
-    settings = resolved.main.settings
+    named = {"head_settings": (recipes.read(recipe, given.get("backbone")) | given).get("head_settings", {})}
+    settings = resolved.main.settings.model_copy(update=named)
     implied = {*Runtime.model_fields, "variant", "keep_copies", "always_answer"}
     decisive: dict[str, Any] = {
         "settings": settings.model_dump(mode="json", exclude=implied, exclude_defaults=True)
@@ -141,7 +147,7 @@ def _run(name: str, given: dict[str, Any], number: int, scale: float, data: Data
         decisive["head"] = resolved.as_dict()["head_settings"]
     if settings.backbone not in OWN_BACKBONES:  # its own preprocessing stands in for what was not set
         decisive["set"] = sorted(settings.model_fields_set & Architecture.model_fields.keys())
-        if settings.pretrained:  # runs of format 1 saw only the centre, and must not pass for these
+        if settings.pretrained:  # a run that saw only the centre of each image must not pass for one of these
             decisive["whole"] = True
     key = hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()[:12]
     name = f"{name}, seed {settings.seed}"

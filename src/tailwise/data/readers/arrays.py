@@ -33,6 +33,11 @@ def _by_position(values: Any) -> Any:
     return values
 
 
+def labels_of(values: Any) -> list[Any]:
+    """A sequence, a column or a tensor of labels, as names and numbers."""
+    return list(map(_scalar, _by_position(values)))
+
+
 def _read_pair(images: Any, labels: Any) -> Listing:
     if len(images) != len(labels):
         raise TailwiseError(f"There are {len(images):,} images but {len(labels):,} labels.")
@@ -42,7 +47,7 @@ def _read_pair(images: Any, labels: Any) -> Listing:
             "The images and the labels have the same index in different orders. To pair them by index, pass "
             "labels.loc[images.index]; by position, labels.to_numpy()."
         )
-    images, labels = _by_position(images), map(_scalar, _by_position(labels))
+    images, labels = _by_position(images), labels_of(labels)
     images = images if hasattr(images, "__getitem__") else list(images)
     if isinstance(images, Sequence | np.ndarray) and all(isinstance(image, str | os.PathLike) for image in images):
         return Listing.of(Files([Path(image).expanduser() for image in images]), labels)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
-from tailwise.data.depth import Unreadable
+from tailwise.data.images.depth import Unreadable
 from tailwise.data.listing import Item, is_one_file, item_of
 from tailwise.data.readers import columns, formats, is_parquet, opening, tables
 from tailwise.data.readers.finder import Finder

@@ -39,6 +39,13 @@ class Source:
     is_new: bool = False  # whether it is still to be checked; a saved model's opens as it was trained
     origin: Origin = field(default_factory=Origin, compare=False)
 
+    @classmethod
+    def verified(cls, config: dict[str, Any], weights: bytes, checksum: str) -> "Source":
+        """With the checksum that its weights have just been found to have."""
+        source = cls(config, weights)
+        vars(source)["checksum"] = checksum
+        return source
+
     @cached_property
     def checksum(self) -> str:
         return hashlib.sha256(self.weights or b"").hexdigest()

@@ -1,0 +1,1 @@
+"""A model's memory of images and of decisions. Nothing here needs PyTorch."""

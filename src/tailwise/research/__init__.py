@@ -1,0 +1,1 @@
+"""Networks that are carried from phase to phase, with exemplars and levels, as the papers' are."""

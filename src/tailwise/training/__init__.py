@@ -1,1 +1,0 @@
-"""A phase of training, as named steps. `phase.py` lists them in order."""

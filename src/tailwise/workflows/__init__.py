@@ -1,0 +1,1 @@
+"""One file for each command. What several of them share is in `steps`."""

@@ -1,0 +1,1 @@
+"""The recipe `auto`, which makes its trials and returns a plan."""

@@ -1,0 +1,71 @@
+"""`tailwise evaluate`: a model's scores on labelled images, by the same road as `predict`, with cached embeddings."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tailwise.catalogue import copies
+from tailwise.catalogue.answers import Answers
+from tailwise.catalogue.samples import Samples
+from tailwise.common import ranks
+from tailwise.common.progress import log
+from tailwise.data import unreadable
+from tailwise.data.listing import Listing
+from tailwise.data.readers import for_scoring, matched, respelt
+from tailwise.engine.hardware import Hardware
+from tailwise.metrics.scores import Scores
+from tailwise.networks.predictor import Decision
+from tailwise.serving.answering import Labels
+from tailwise.settings import Reading
+from tailwise.store.trained import Trained
+from tailwise.trust import answering, scores
+
+
+def evaluate(
+    trained: Trained, data: Any, options: Reading, decision: Decision, hardware: Hardware, *, keep_copies: bool
+) -> Scores:
+    images, others = read(trained, data, options, hardware)
+    return scores.scores(answers(trained, images, others, hardware, keep_copies=keep_copies), decision, trained.counts)
+
+
+def read(trained: Trained, data: Any, options: Reading, hardware: Hardware) -> tuple[Samples, dict[str, int]]:
+    """The images of the model's classes, by today's or by former names; and how many have each other label.
+
+    The model's group column is used if it is there.
+    """
+    own, decisions = trained.run["settings"]["group_column"], trained.catalogue.decisions
+    is_named, known = "group_column" in options.model_fields_set, decisions.known_names(trained.classes)
+    if not is_named and not str(own).isdecimal():  # a position in another table
+        options = options.model_copy(update={"group_column": own})
+    listing = respelt(for_scoring(data, options, known, needs_groups=is_named), known, options)
+    listing, others = matched(decisions.under_todays_names(listing), trained.classes, options)
+    return copies.numbered(_loaded(trained, listing, options, hardware)), others
+
+
+def _loaded(trained: Trained, listing: Listing, options: Reading, hardware: Hardware) -> Samples:
+    with ranks.apart():  # one rank may ask alone
+        images = trained.encoder.in_float(hardware.precision).load(listing, hardware, strict=options.strict)
+    if not options.skip_unreadable:
+        unreadable.check(listing, images.counts)
+    return images
+
+
+def answers(
+    trained: Trained, images: Samples, others: Mapping[str, int], hardware: Hardware, *, keep_copies: bool = False
+) -> Answers:
+    if trained.is_shared:
+        log.warning("A shared copy cannot tell which images it has learnt. Any among these will flatter it.")
+    samples = trained.catalogue.samples
+    is_learnt = copies.are_learnt(images, samples) if keep_copies else answering.learnt(images, samples, "given")
+    found = answering.of_measured(trained.of_stored(), images, is_learnt, hardware, keep_copies=keep_copies)
+    return replace(found, unknown_labels=others)
+
+
+def labels(trained: Trained, listing: Listing, options: Reading, hardware: Hardware) -> Labels:
+    """For images of any classes."""
+    images = _loaded(trained, listing, options, hardware)
+    found = answering.answers(trained.of_stored(), images, np.ones(len(images), dtype=bool), hardware)
+    given = answering.judged(found, trained.decision()).given
+    return Labels(images, given, copies.are_learnt(images, trained.catalogue.samples))

@@ -1,0 +1,1 @@
+"""The steps that the commands share. docs/architecture.md puts them in order."""

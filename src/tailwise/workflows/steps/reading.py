@@ -1,0 +1,69 @@
+"""Reading and cutting the data. No image is opened, so whatever is wrong shows early."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tailwise.common.errors import TailwiseError, some, unknown
+from tailwise.common.progress import log
+from tailwise.data import cuts, names
+from tailwise.data.listing import MAX_CLASSES, Listing
+from tailwise.data.readers import read_whole, respelt, unknown_labels
+from tailwise.data.readers.found import NoGroups
+from tailwise.memory import quota
+from tailwise.settings import Settings
+
+
+def read(
+    data: Any, test: Any, settings: Settings, known: Sequence[str] = (), *, needs_groups: bool = True
+) -> dict[str, Listing]:
+    """The listings "train" and, if any, "validation" and "test".
+
+    `known` are the classes of the model being extended, whose group column the new data need not have.
+    """
+    try:
+        whole = read_whole(data, test, settings, known)
+    except NoGroups:
+        if needs_groups:
+            raise
+        log.warning(f"The new data lacks the model's group column {settings.group_column!r}, so it is not grouped.")
+        whole = read_whole(data, test, settings.model_copy(update={"group_column": None}), known)
+    return cut(whole, settings, known)
+
+
+def cut(whole: Mapping[str, Listing], settings: Settings, known: Sequence[str] = ()) -> dict[str, Listing]:
+    """The part of the data that a run with `settings` takes."""
+    splits = dict(whole)
+    listing = splits.pop("train", None) or splits.pop("all", None)
+    if listing is None:
+        raise TailwiseError(
+            f"The data has no training split, only: {', '.join(splits)}. To train on that, pass --split-column none."
+        )
+    listing = respelt(listing, known, settings)
+    if settings.classes is not None:
+        listing = cuts.subset_of_classes(listing, settings.classes)
+    if settings.reserve:  # in place of all other splits, so that a search cannot see the test images
+        listing, reserved = cuts.reserve(listing, settings.reserve)
+        splits = {"validation": reserved}
+    if settings.imbalance is not None:
+        listing = cuts.long_tail(listing, settings.imbalance)
+    classes = checked_classes([*known, *listing.classes], settings)
+    names.warn_of(classes, classes[len(known) :])
+    for split in splits:
+        splits[split] = respelt(splits[split], classes, settings)
+        if settings.classes is not None:  # the other classes were left out on purpose
+            splits[split] = splits[split].with_classes(classes)
+        unknown_labels(splits[split], classes)
+    return {"train": listing} | splits
+
+
+def checked_classes(classes: Sequence[str], settings: Settings) -> list[str]:
+    classes = list(dict.fromkeys(classes))
+    if len(classes) < 2:
+        raise TailwiseError(f"The data has only one class, or none ({some(classes)}); a classifier needs two or more.")
+    if len(classes) > MAX_CLASSES:
+        raise TailwiseError(f"The model would have {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
+    quota(settings, len(classes))
+    if isinstance(settings.levels, dict):
+        for name in settings.levels.keys() - set(classes):
+            raise unknown("class in `levels`:", name, classes)
+    return classes
