@@ -84,7 +84,7 @@ def test_a_model_predicts_and_extends_with_the_backbones_folder_gone(library, re
 
 @pytest.mark.parametrize("recipe", ["frozen", "finetune"])
 def test_a_run_on_a_pretrained_backbone_resumes(recipe, backbones, tmp_path):
-    settings = ON_CPU | {"recipe": recipe, "backbone": backbones["timm"], "epochs": 3}
+    settings = ON_CPU | {"recipe": recipe, "backbone": backbones["timm"], "epochs": 3, "method": "focal"}
     with interrupted(after=1):
         tailwise.train(DATA, tmp_path / "model", **settings)
     assert_same_model(

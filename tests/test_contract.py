@@ -39,7 +39,7 @@ def test_train_interrupt_resume_save_load_predict_and_extend(method, rebalance, 
     model = both_ways(tailwise.train, DATA, tmp_path / "first", **settings)
     model = both_ways(model.extend, NEW, tmp_path / "second", method=method, **ON_CPU)
     for data in AWKWARD:
-        model = model.extend(data, method=method, epochs=1, **ON_CPU)
+        model = model.extend(data, method=method, **ON_CPU, **{} if method in CLOSED_FORM else {"epochs": 1})
         assert np.isfinite([p.confidence for p in model.predict(DATA[0])]).all()
     assert model.counts == {"blue": 1, "green": 5, "red": 13, "cyan": 3, "yellow": 9, "pink": 1}
 

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageOps
 
 import tailwise
-from tailwise.data import pictures
+from tailwise.data.images import pictures
 from tailwise.data.images.decode import blocks
 from tailwise.data.images.depth import Unreadable
 from tailwise.data.images.pictures import to_pixels

@@ -81,6 +81,7 @@ def test_a_checkpoint_with_changed_bytes_is_refused_and_the_advice_works(harm, t
 
 
 def test_a_resumed_run_keeps_the_preprocessing_that_it_began_with(frozen, tmp_path):
+    frozen = frozen | {"method": "focal"}  # which takes the loop, and so leaves checkpoints
     with interrupted(after=2):
         tailwise.train(DATA, tmp_path / "m", no_crop=False, **frozen)
     assert tailwise.train(DATA, tmp_path / "m", resume=True, **frozen).settings["no_crop"] is False

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pydantic import Field
 from torch import Tensor, nn
 
-from tailwise.data.examples import Embeddings
 from tailwise.engine.stage import Batch, Objective, Stage, Stages
 from tailwise.methods.base import Incremental, Phase
 from tailwise.methods.objectives import Distilling
@@ -45,7 +44,7 @@ class WeightAligning(Incremental):
         stage = super().stage(phase)
         if self.clip_head:
             stage = replace(stage, objective=Clipping(stage.objective))
-        if isinstance(phase.new, Embeddings):  # a head on those starts from zero, at a decay of its own
+        if stage.network.has_own_start:
             return stage
         # Aligning compares lengths, so it matters that new rows start at about 1 and then shrink slowly.
         if phase.added and self.long_rows:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -33,6 +33,7 @@ class Classifier(nn.Module):
     """
 
     encoder: Any
+    has_own_start: ClassVar[bool] = False  # whether a method must leave its first weights and its decay alone
 
     def __init__(self, architecture: Architecture, classes: int, encoder: Any = None) -> None:
         super().__init__()

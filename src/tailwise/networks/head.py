@@ -40,6 +40,8 @@ class Standardiser(nn.Module):
 class Head(Classifier):
     """It has a `Standardiser` where a whole network has its body, so every single-head method can train it."""
 
+    has_own_start = True
+
     @classmethod
     def fresh(cls, architecture: Architecture, data: Examples) -> Self:
         return cls(architecture, len(data.classes), Standardiser.fitted(data))

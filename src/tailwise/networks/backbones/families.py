@@ -47,8 +47,11 @@ def for_embedding(config: dict[str, Any], name: str) -> dict[str, Any]:
     return config | changes
 
 
-def pooled(output: Any, pooling: str) -> Tensor:
+def pooled(model: Any, output: Any, pooling: str) -> Tensor:
     hidden = output.last_hidden_state
+    if pooling == "by-output":  # the pooler, if there is one without weights
+        has_weights = hidden.ndim == 3 and hasattr(getattr(model, "pooler", None), "dense")
+        pooling = "class-token" if output.get("pooler_output") is None or has_weights else "pooler"
     if pooling == "pooler":
         return output.pooler_output.flatten(1)
     if hidden.ndim == 4:

@@ -44,13 +44,11 @@ class Pretrained(nn.Module):
         if self.is_timm:
             return self.model(images)
         model = getattr(self.model, "vision_model", self.model)  # CLIP and its kin
-        if POOLING not in self.config:
-            return _pooled_as_in_format_1(model, model(pixel_values=images))
         extra = {}
         if self.config["model_type"] == "vit_mae":  # it sorts its patches by this, and would draw it at random
             patches = model.embeddings.patch_embeddings.num_patches
             extra["noise"] = torch.arange(patches, device=images.device).float().expand(images.shape[0], -1)
-        return pooled(model(pixel_values=images, **extra), self.config[POOLING])
+        return pooled(model, model(pixel_values=images, **extra), self.config[POOLING])
 
     @property
     def patch_size(self) -> int:
@@ -106,17 +104,12 @@ def _check_timm_weights(model: Any, state: dict[str, Tensor]) -> None:
         raise TailwiseError(f"The backbone's file has layers that its config.json lacks: {some(sorted(blocks), 2)}.")
 
 
-def _pooled_as_in_format_1(model: Any, output: Any) -> Tensor:
-    """Those models did not record their pooling. It followed from the shape of the output."""
-    has_weights = output.last_hidden_state.ndim == 3 and hasattr(getattr(model, "pooler", None), "dense")
-    return pooled(output, "class-token" if output.get("pooler_output") is None or has_weights else "pooler")
-
-
 def _transformers(config: dict[str, Any], state: dict[str, Tensor] | None) -> Any:
     import transformers
 
+    needs_pooler = config[POOLING] == "pooler"
     # Of the families whose pooler is used, this one alone leaves it out unless asked.
-    extra = {"add_pooling_layer": True} if config["model_type"] == "data2vec-vision" and POOLING in config else {}
+    extra = {"add_pooling_layer": True} if config["model_type"] == "data2vec-vision" and needs_pooler else {}
     with quiet():
         parsed = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(
             copy.deepcopy(config)
@@ -127,7 +120,6 @@ def _transformers(config: dict[str, Any], state: dict[str, Tensor] | None) -> An
         model, report = kind.from_pretrained(
             None, config=parsed, state_dict=state, dtype=torch.float32, output_loading_info=True, **extra
         )
-    needs_pooler = config.get(POOLING) == "pooler"
     if missing := [name for name in report["missing_keys"] if needs_pooler or "pooler" not in name]:
         raise TailwiseError(f"The backbone's file has no weights for {some(sorted(missing), 2)}.")
     return model

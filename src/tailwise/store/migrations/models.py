@@ -18,6 +18,7 @@ from tailwise.catalogue.decisions import Change, Decisions
 from tailwise.catalogue.samples import Samples, table_of
 from tailwise.encoders.encoder import Encoder
 from tailwise.engine.checkpoint import on_host
+from tailwise.networks.backbones.families import POOLING
 from tailwise.networks.classifier import Classifier
 from tailwise.networks.predictor import Calibration
 from tailwise.store import parts
@@ -45,6 +46,8 @@ class Older:
     def manifest(self) -> dict[str, Any]:
         """As the latest format would have it, but for the catalogue."""
         about = self.about | {"run": runs.run(self.about["run"]), "catalogue": None}
+        if (config := about.get("backbone_config")) and "model_type" in config:  # format 1 recorded no pooling
+            about["backbone_config"] = {POOLING: "by-output"} | config
         if about["format"] == 1:
             return about | {"architecture": runs.architecture(self.about["architecture"])}
         return about | {"backbone_origin": {"licence": about.get("backbone_licence")}}
