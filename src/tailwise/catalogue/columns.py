@@ -40,12 +40,12 @@ class Columns:
 def _taken(column: np.ndarray, rows: np.ndarray) -> np.ndarray:
     if len(column) and not column.strides[0]:
         return np.broadcast_to(column[:1], (len(rows), *column.shape[1:]))
-    return column[rows] if column.ndim == 1 else arrays.taken(column, rows)
+    return column[rows] if column.dtype == object else arrays.taken(column, rows)
 
 
 def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    out = None if first.ndim == 1 else arrays.empty((len(first) + len(second), *first.shape[1:]), first.dtype)
-    return np.concatenate([first, second], out=out)
+    shape, kind = (len(first) + len(second), *first.shape[1:]), np.result_type(first, second)
+    return np.concatenate([first, second], out=None if kind == object else arrays.empty(shape, kind))
 
 
 def constant(value: Any, length: int, dtype: Any) -> np.ndarray:

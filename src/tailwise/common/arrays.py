@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 from tailwise.common import files
 from tailwise.common.errors import TailwiseError
 
-IN_MEMORY_BYTES = 2**27
-_AT_A_TIME = 2**22  # numbers
+IN_MEMORY_BYTES = 2**25
+_AT_A_TIME = 2**20  # numbers
 
 
 def empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

@@ -61,7 +61,7 @@ def write(file: IO[bytes], table: Mapping[str, np.ndarray], kinds: Mapping[str, 
 
 def read(path: Path, kinds: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """`kinds` names the columns, each with its NumPy type or its kind of object."""
-    with pq.ParquetFile(path) as file:
+    with pq.ParquetFile(path, pre_buffer=False) as file:
         length, start, table = file.metadata.num_rows, 0, {}
         for name, kind in kinds.items():
             is_object = isinstance(kind, str) and kind in (NAMES, TEXT)
@@ -70,6 +70,7 @@ def read(path: Path, kinds: Mapping[str, Any]) -> dict[str, np.ndarray]:
             for name, kind in kinds.items():
                 table[name][start : start + len(batch)] = _as_numpy(batch[name], kind)
             start += len(batch)
+    pa.default_memory_pool().release_unused()
     return table
 
 

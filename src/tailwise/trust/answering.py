@@ -81,8 +81,9 @@ def verdicts(of: Answers, decision: Decision) -> Iterator[Verdict]:
 
 
 def judged(of: Answers, decision: Decision) -> Judged:
-    parts = [(np.arange(0), np.arange(0), np.zeros(0, np.float32))]
+    result, done = Judged(*(np.empty(len(of), kind) for kind in (np.int64, np.int64, np.float32))), 0
     for verdict in verdicts(of, decision):
-        confidence = verdict.probabilities.gather(1, verdict.chosen[:, None])[:, 0]
-        parts.append((verdict.answers, verdict.chosen.numpy(), confidence.numpy()))
-    return Judged(*map(np.concatenate, zip(*parts, strict=True)))
+        rows = slice(done, done := done + len(verdict.chosen))
+        result.given[rows], result.chosen[rows] = verdict.answers, verdict.chosen
+        result.confidence[rows] = verdict.probabilities.gather(1, verdict.chosen[:, None])[:, 0]
+    return result
