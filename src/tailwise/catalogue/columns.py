@@ -45,7 +45,7 @@ def _taken(column: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     shape, kind = (len(first) + len(second), *first.shape[1:]), np.result_type(first, second)
-    return np.concatenate([first, second], out=None if kind == object else arrays.empty(shape, kind))
+    return np.concatenate([first, second], out=None if kind.hasobject else arrays.empty(shape, kind))
 
 
 def constant(value: Any, length: int, dtype: Any) -> np.ndarray:

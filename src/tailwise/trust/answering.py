@@ -81,7 +81,7 @@ def verdicts(of: Answers, decision: Decision) -> Iterator[Verdict]:
 
 
 def judged(of: Answers, decision: Decision) -> Judged:
-    result, done = Judged(*(np.empty(len(of), kind) for kind in (np.int64, np.int64, np.float32))), 0
+    result, done = Judged(*(np.empty(len(of.logits), kind) for kind in (np.int64, np.int64, np.float32))), 0
     for verdict in verdicts(of, decision):
         rows = slice(done, done := done + len(verdict.chosen))
         result.given[rows], result.chosen[rows] = verdict.answers, verdict.chosen
