@@ -9,6 +9,7 @@ from hypothesis import settings
 import tailwise
 from tailwise.cli.main import main
 from tailwise.common.progress import log
+from tests import worded
 from tests.helpers import ON_CPU, QUICK, colours, write_backbones, write_folders
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
@@ -43,6 +44,12 @@ def shallow(monkeypatch):
 @pytest.fixture(scope="session")
 def backbones(tmp_path_factory):
     return write_backbones(tmp_path_factory.mktemp("backbones"))
+
+
+@pytest.fixture(scope="session")
+def tower(tmp_path_factory):
+    """The folder of a backbone that knows the names of the colours."""
+    return worded.write(tmp_path_factory.mktemp("worded") / "tower")
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from tailwise.common import ranks
 from tailwise.common.errors import TailwiseError
 from tailwise.data.listing import Item, Listing
 from tailwise.data.readers import unlabelled
+from tailwise.data.readers.descriptions import Pairs, described
 from tailwise.engine.hardware import Hardware
 from tailwise.metrics.scores import Scores
 from tailwise.serving.answering import Answering, Columns, Decided, Folder, Labels, items_of, stacked
@@ -28,6 +29,7 @@ from tailwise.workflows.find import Match
 
 if TYPE_CHECKING:
     from tailwise.trust.doubts import Doubt
+    from tailwise.workflows.count import Counts
 
 
 class Model(Answering):
@@ -140,11 +142,13 @@ class Model(Answering):
 
     def extend(
         self,
-        data: Any,
+        data: Any = None,
         out: Folder | None = None,
         *,
         test: Any = None,
         recipe: Folder | None = None,
+        describe: Pairs = (),
+        descriptions: Any = None,
         new_class: str | Iterable[str] = (),
         relearn: bool = False,
         resume: bool = False,
@@ -156,7 +160,8 @@ class Model(Answering):
         Images that the model has already are not counted again. Its saved settings apply, unless `recipe` or
         `settings` say otherwise. A new name that is close to a known one, or that only corrections bring, is refused
         unless it is in `new_class`. Earlier corrections, renames, drops and forgotten images stay as they were decided,
-        unless it is to `relearn` the data as it comes. The other arguments are those of `train`.
+        unless it is to `relearn` the data as it comes. The other arguments are those of `train`, and with
+        descriptions it needs no `data`.
 
         >>> model.extend("new-photos").classes
         ['hat', 'shirt', 'shoes', 'scarf']
@@ -165,6 +170,8 @@ class Model(Answering):
         from tailwise.workflows.steps import resolving
 
         self._needs_catalogue("extended")
+        if not (words := described(describe, descriptions)) and data is None:
+            raise TailwiseError("There is nothing to learn. Pass DATA, or --describe CLASS TEXT.")
         ranks.join()
         resolved = resolving.for_extending(self._trained, recipe, settings)
         with self._elsewhere(out, resume=resume, overwrite=overwrite) as destination:
@@ -175,6 +182,7 @@ class Model(Answering):
                 test,
                 destination,
                 _texts(new_class),
+                words,
                 relearn=relearn,
                 needs_groups="group_column" in settings,
             )
@@ -188,6 +196,8 @@ class Model(Answering):
         drop: str | Iterable[str] = (),
         forget: Any = None,
         forget_group: str | int | Iterable[str | int] = (),
+        describe: Pairs = (),
+        descriptions: Any = None,
         new_class: str | Iterable[str] = (),
         overwrite: bool = False,
     ) -> "Model":
@@ -197,6 +207,7 @@ class Model(Answering):
         - `drop`: classes to remove, with all their images.
         - `forget`: images, in any form that `predict` takes, or their names in a review.
         - `forget_group`: values of the group column.
+        - `describe`, `descriptions`: as for `train`.
         - `new_class`: new names that are meant, although they are close to another class's.
 
         >>> model.edit(rename={"hat": "cap"}, drop="shoes").classes
@@ -209,7 +220,14 @@ class Model(Answering):
         pairs = [(str(old), str(new)) for old, new in (rename.items() if isinstance(rename, Mapping) else rename)]
         with self._elsewhere(out, overwrite=overwrite) as destination:
             resolved = resolving.for_editing(self._trained, self._runtime)
-            changes = pairs, _texts(drop), forget, _texts(forget_group), _texts(new_class)
+            changes = (
+                pairs,
+                _texts(drop),
+                forget,
+                _texts(forget_group),
+                _texts(new_class),
+                described(describe, descriptions),
+            )
             return Model(edit(self._trained, resolved, destination, *changes), self._runtime, destination.path)
 
     def review(self, *, limit: int | None = None) -> list["Doubt"]:
@@ -258,26 +276,43 @@ class Model(Answering):
         *,
         label: str | None = None,
         like: Any = None,
+        text: str | None = None,
         unfamiliar: bool = False,
         limit: int = 100,
         path_column: Columns = (),
         image_folder: Folder | None = None,
     ) -> list[Match]:
-        """The best `limit` of `images`: the likeliest to be of the class `label`, the most `like` one image, or the
-        most `unfamiliar`. Each has a `path` and a `score`, and the model's own `label` and `confidence`.
+        """The best `limit` of `images`: the likeliest to be of the class `label`, the most `like` one image or a
+        `text`, or the most `unfamiliar`. Each has a `path` and a `score`, and the model's `label` and `confidence`.
 
         >>> model.find("test-photos", label="hat", limit=1)[0].label
         'hat'
         """
-        if (label is not None) + (like is not None) + bool(unfamiliar) != 1:
-            raise TailwiseError("Say what to look for with exactly one of --class, --like and --unfamiliar.")
+        if (label is not None) + (like is not None) + (text is not None) + bool(unfamiliar) != 1:
+            raise TailwiseError("Say what to look for with exactly one of --class, --like, --text and --unfamiliar.")
         trained, hardware = self._trained, self._hardware()
         if like is not None:
             score = find.by_likeness(trained, unlabelled.items(like, Reading()), hardware)
+        elif text is not None:
+            score = find.by_text(trained, text)
         else:
             score = find.by_unfamiliarity(trained) if unfamiliar else find.by_class(trained, str(label))
-        items = items_of(images, path_column, image_folder)
-        return find.best(trained, items, score, limit, hardware)
+        found = find.best(trained, items_of(images, path_column, image_folder), score, limit, hardware)
+        return find.grouped(trained, found) if unfamiliar else [match for match, _ in found]
+
+    def count(self, images: Any, *, path_column: Columns = (), image_folder: Folder | None = None) -> "Counts":
+        """How many of `images` each class has. Counting `predict`'s labels would overcount the rare ones.
+
+        Under "classes", each has a "count" with its 90% "interval", its "share", and how many were "labelled" so.
+        "unknown" images are set aside. If the batch "is_unlike_training", none of it can be relied on.
+
+        >>> round(model.count("test-photos")["classes"]["hat"]["count"])
+        3
+        """
+        from tailwise.workflows.count import count
+
+        self._needs_catalogue("used to count")
+        return count(self._trained, items_of(images, path_column, image_folder), self._hardware())
 
     def export(
         self,
@@ -365,6 +400,8 @@ def train(
     *,
     test: Any = None,
     recipe: Folder = "auto",
+    describe: Pairs = (),
+    descriptions: Any = None,
     new_class: str | Iterable[str] = (),
     resume: bool = False,
     overwrite: bool = False,
@@ -376,6 +413,8 @@ def train(
     - `out`: a folder to checkpoint in and to save the model to.
     - `test`: images to score, in place of the data's test split.
     - `recipe`: the name of a shipped one, or a TOML file. "auto" chooses between "frozen" and "adapt".
+    - `describe`, `descriptions`: words for some classes, as {"Scarf": "a knitted scarf"} or in a table with the columns
+      "class" and "description". A described class needs no images.
     - `new_class`: names that are meant, although they have a photo or two and are close to a large class's.
     - `resume`, `overwrite`: go on with, or replace, what `out` holds.
     - `settings`: any of docs/settings.md. They beat the recipe.
@@ -387,8 +426,10 @@ def train(
     from tailwise.workflows.auto import choosing
 
     ranks.join()
-    resolved = choosing.resolve(recipe, settings)
+    resolved, words = choosing.resolve(recipe, settings), described(describe, descriptions)
     with claim(out, resume=resume, overwrite=overwrite) as destination:
         return Model(
-            train.train(resolved, data, test, destination, _texts(new_class)), resolved.settings, destination.path
+            train.train(resolved, data, test, destination, _texts(new_class), words),
+            resolved.settings,
+            destination.path,
         )

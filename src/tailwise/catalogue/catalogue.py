@@ -24,6 +24,7 @@ class Catalogue:
     answers: Mapping[str, Answers] = field(default_factory=dict)  # by a name from `OWN` or `MEASURED`
     thumbnails: Mapping[bytes, str] = field(default_factory=dict)  # for the report: JPEG in base64, by a sample's id
     specimens: Mapping[bytes, np.ndarray] = field(default_factory=dict)  # a few samples' pixels, to check an export on
+    texts: Mapping[str, np.ndarray] = field(default_factory=dict)  # the embeddings of the classes' words
 
     @classmethod
     def empty(cls, classes: tuple[str, ...]) -> "Catalogue":

@@ -13,7 +13,7 @@ from tailwise.catalogue.samples import Samples
 from tailwise.data import names
 from tailwise.data.listing import Listing
 
-Kind = Literal["add", "relabel", "confirm", "rename", "drop", "forget", "relearn", "calibrate"]
+Kind = Literal["add", "relabel", "confirm", "describe", "rename", "drop", "forget", "relearn", "calibrate"]
 
 
 class Change(NamedTuple):

@@ -15,12 +15,15 @@ from tailwise.cli.options import (
     AnyModel,
     CsvFile,
     Data,
+    Describe,
+    Descriptions,
     Device,
     Json,
     ModelFolder,
     NewClass,
     Out,
     Overwrite,
+    pairs,
     with_flags,
 )
 from tailwise.common.errors import TailwiseError
@@ -60,17 +63,21 @@ def edit(
     drop: Annotated[list[str] | None, Option(metavar="CLASS", help="Remove a class and its images.")] = None,
     forget: Annotated[list[Path] | None, Option(metavar="IMAGES", help="A file, a folder or a table.")] = None,
     forget_group: Annotated[list[str] | None, Option(metavar="GROUP", help="A value of the group column.")] = None,
+    describe: Describe = None,
+    descriptions: Descriptions = None,
     new_class: NewClass = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the model in --out.")] = False,
     device: Device = "auto",
 ) -> None:
-    """Rename, merge or drop classes, or forget images. Each flag may be repeated. MODEL is not changed."""
+    """Rename, merge, describe or drop classes, or forget images. Each flag may be repeated. MODEL is not changed."""
     edited = load_model(model, device=device).edit(
         out,
-        rename=_pairs(rename),
+        rename=pairs(rename),
         drop=drop or (),
         forget=forget or None,
         forget_group=forget_group or (),
+        describe=pairs(describe),
+        descriptions=descriptions,
         new_class=new_class or (),
         overwrite=overwrite,
     )
@@ -91,14 +98,10 @@ def calibrate(
     **given: Any,
 ) -> None:
     """Fit the confidence to your own images, and set the recall that a class must reach. MODEL is not changed."""
-    recalls = {name: _share(text) for name, text in _pairs(recall)}
+    recalls = {name: _share(text) for name, text in pairs(recall)}
     loaded = load_model(model, device=device)
     tables.run(loaded.calibrate(data, out, recall=recalls, overwrite=overwrite, **given).metrics, "validation")
     log.info(f"The calibrated model is in {out}.")
-
-
-def _pairs(values: list[str] | None) -> list[tuple[str, str]]:
-    return list(zip(values[::2], values[1::2], strict=True)) if values else []
 
 
 def _share(text: str) -> float:

@@ -13,9 +13,12 @@ from tailwise.cli.options import (
     STUDYING,
     TRAINING,
     Data,
+    Describe,
+    Descriptions,
     ModelFolder,
     NewClass,
     Out,
+    pairs,
     with_flags,
 )
 from tailwise.common.progress import log
@@ -37,8 +40,16 @@ def demo(
 
 
 @with_flags(TRAINING)
-def train(data: Data, out: Out, new_class: NewClass = None, **given: Any) -> None:
+def train(
+    data: Data,
+    out: Out,
+    describe: Describe = None,
+    descriptions: Descriptions = None,
+    new_class: NewClass = None,
+    **given: Any,
+) -> None:
     """Train a classifier and save it."""
+    given |= {"describe": pairs(describe), "descriptions": descriptions}
     tables.run(tailwise.train(data, out, new_class=new_class or (), **given).metrics)
     log.info(f"The model is in {out}. Open {out / 'report.html'} to see what it gets wrong.")
 
@@ -46,13 +57,16 @@ def train(data: Data, out: Out, new_class: NewClass = None, **given: Any) -> Non
 @with_flags(TRAINING)
 def extend(
     model: ModelFolder,
-    data: Data,
     out: Out,
+    data: Annotated[str | None, Argument(metavar="[DATA]", help="Labelled images as for train, or a review.")] = None,
+    describe: Describe = None,
+    descriptions: Descriptions = None,
     new_class: NewClass = None,
     relearn: Annotated[bool, Option("--relearn", help="Take DATA as it comes, over what you decided before.")] = False,
     **given: Any,
 ) -> None:
-    """Teach a model new classes, more images or corrected labels. MODEL is not changed."""
+    """Teach a model new classes, by images or by words; more images; or corrected labels. MODEL is not changed."""
+    given |= {"describe": pairs(describe), "descriptions": descriptions}
     loaded = load_model(model, device="cpu")
     tables.run(loaded.extend(data, out, new_class=new_class or (), relearn=relearn, **given).metrics)
     log.info(f"The extended model is in {out}, with its report.html.")

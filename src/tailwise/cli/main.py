@@ -41,7 +41,7 @@ class _WithPairs(TyperCommand):
         spelt, rest = [], iter(args)
         for argument in rest:
             flag, equals, first = argument.partition("=")
-            if flag in ("--rename", "--recall"):
+            if flag in ("--rename", "--recall", "--describe"):
                 pair = [first] * bool(equals) + list(islice(rest, 2 - bool(equals)))
                 if len(pair) < 2 or any(value.startswith("--") for value in pair):
                     raise TailwiseError(f"{flag} takes two values.")
@@ -54,7 +54,16 @@ class _WithPairs(TyperCommand):
 for _command in (
     *(learning.demo, keeping.inspect, learning.train, learning.extend, using.predict, using.evaluate, using.export),
     *(using.share, versions.info, versions.compare),
-    *(keeping.review, keeping.edit, keeping.calibrate, using.find, learning.stream, learning.study, using.report),
+    *(
+        keeping.review,
+        keeping.edit,
+        keeping.calibrate,
+        using.find,
+        using.count,
+        learning.stream,
+        learning.study,
+        using.report,
+    ),
     keeping.cache,
 ):
     app.command(cls=_WithPairs)(_command)

@@ -41,6 +41,11 @@ NewClass = Annotated[
     list[str] | None, Option(metavar="NAME", help="A new name that is meant, though it looks like a slip.")
 ]
 
+Describe = Annotated[
+    list[str] | None, Option(metavar="CLASS TEXT", help="Say what a class looks like; it then needs no images.")
+]
+Descriptions = Annotated[Path | None, Option(metavar="TABLE", help="The same, in the columns class and description.")]
+
 Flags = dict[str, tuple[Any, Any]]
 Command = Callable[..., None]
 READING: Flags = {
@@ -137,6 +142,11 @@ def with_flags(flags: Flags) -> Callable[[Command], Command]:
         return wrapper
 
     return decorate
+
+
+def pairs(values: list[str] | None) -> list[tuple[str, str]]:
+    """Of a flag that takes two values."""
+    return list(zip(values[::2], values[1::2], strict=True)) if values else []
 
 
 def _assignment(text: str) -> tuple[str, Any]:

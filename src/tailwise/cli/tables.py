@@ -121,6 +121,15 @@ def review(doubts: Sequence["Doubt"]) -> None:
     log.info(f"To look at: {', '.join(f'{count:,} × {reason}' for reason, count in counts.items()) or 'nothing'}.")
 
 
+def counts(found: Mapping[str, Any]) -> None:
+    rows = [
+        (name, round(one["count"]), "{:,} to {:,}".format(*one["interval"]), one["share"], one["labelled"])
+        for name, one in sorted(found["classes"].items(), key=lambda entry: -entry[1]["count"])
+    ]
+    table(["Class", "count", "90% interval", "share", "labelled by predict"], rows)
+    say(f"Of {found['images']:,} images, {found['unknown']:,} are unknown, and count towards no class.")
+
+
 def cache(about: Mapping[str, Any]) -> None:
     sizes = {**about["bytes"], "all": sum(about["bytes"].values())}
     say(f"The cache is in {about['folder']}.")

@@ -91,7 +91,8 @@ def find(
     images: Images,
     label: Annotated[str | None, Option("--class", metavar="NAME", help="Images that may be of this class.")] = None,
     like: Annotated[Path | None, Option(metavar="IMAGE", help="Images that resemble this one.")] = None,
-    unfamiliar: Annotated[bool, Option("--unfamiliar", help="Images unlike all that the model has learnt.")] = False,
+    text: Annotated[str | None, Option(metavar="WORDS", help="Images that fit this description.")] = None,
+    unfamiliar: Annotated[bool, Option("--unfamiliar", help="Images that fit no class, in groups.")] = False,
     limit: Annotated[int, Option(min=1, help="How many to list.")] = 100,
     out: CsvFile = None,
     overwrite: Overwrite = False,
@@ -105,12 +106,30 @@ def find(
         images,
         label=label,
         like=like,
+        text=text,
         unfamiliar=unfamiliar,
         limit=limit,
         path_column=path_column or (),
         image_folder=image_folder,
     )
-    spreadsheet.write([("path", "score", "label", "confidence"), *matches], out)
+    header = ("path", "score", "label", "confidence", *["group"] * unfamiliar)
+    spreadsheet.write([header, *(match[: len(header)] for match in matches)], out)
+
+
+def count(
+    model: AnyModel,
+    images: Images,
+    as_json: Json = False,
+    path_column: PathColumn = None,
+    image_folder: ImageFolder = None,
+    device: Device = "auto",
+) -> None:
+    """Estimate how many images of each class a batch holds."""
+    found = load_model(model, device=device).count(images, path_column=path_column or (), image_folder=image_folder)
+    if as_json:
+        print(json.dumps(found, indent=2))
+    else:
+        tables.counts(found)
 
 
 @with_flags(READING | GROUPS | STRICT)

@@ -45,6 +45,9 @@ def info(model: ModelOrExport, as_json: Json = False) -> None:
         for one in about["classes"]
     ]
     table(["Class", "images", "formerly", "wanted recall"], rows)
+    for one in about["classes"]:
+        if one.get("description"):
+            say(f"{one['name']}: {one['description']}")
     if changes := about.get("changes"):
         listed = [
             (one["version"], (one["date"] or "-")[:10], one["kind"], one["images"], _classes(one)) for one in changes

@@ -50,6 +50,13 @@ def by_first_appearance(values: np.ndarray) -> np.ndarray:
     return np.argsort(np.argsort(first))[numbers]
 
 
+def turns(numbers: np.ndarray) -> np.ndarray:
+    """How many rows of the same number come before each."""
+    order, result = np.argsort(numbers, kind="stable"), np.empty(len(numbers), np.int64)
+    result[order] = np.arange(len(numbers)) - np.searchsorted(numbers[order], numbers[order])
+    return result
+
+
 def rows_by_number(numbers: np.ndarray, least: int = 1) -> list[np.ndarray]:
     """The ascending rows of each number that occurs at least so often."""
     sizes = np.bincount(numbers)

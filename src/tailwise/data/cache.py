@@ -13,7 +13,7 @@ from tailwise.data.listing import Item
 from tailwise.data.readers import unlabelled
 from tailwise.settings import Reading
 
-KINDS = ("features", "trials", "graphs", "decoded", "digests", "ranges", "preprocessing", "kernels")
+KINDS = ("features", "trials", "graphs", "decoded", "digests", "ranges", "preprocessing", "kernels", "towers")
 
 
 def _files(kind: str) -> list[Path]:

@@ -51,6 +51,16 @@ class Examples(Labelled):
         """Runs of positions whose `values` fit in memory."""
         return arrays.slices(len(self), int(np.prod(self.shape)))
 
+    def sums(self) -> np.ndarray:
+        """Of each class's values."""
+        sums = np.zeros((len(self.classes), *self.shape))
+        for part in self.slices():
+            order = np.argsort(self.labels[part], kind="stable")
+            present, starts = np.unique(self.labels[part][order], return_index=True)
+            for label, values in zip(present, np.split(self.values(part)[order], starts[1:]), strict=True):
+                sums[label] += values.sum(0, dtype=float)
+        return sums
+
     def copy(self) -> Self:
         """The same examples in a store of their own."""
         store = arrays.empty((len(self), *self.shape), self.stores[0].dtype)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from tailwise.common import arrays
 from tailwise.common.errors import TailwiseError
 from tailwise.data import names
 from tailwise.data.images.depth import Unreadable
@@ -166,10 +167,7 @@ class Labelled:
 
     def in_turns(self, counts: np.ndarray) -> np.ndarray:
         """Positions that have one image of each class, then a second of each, and so on. Low `counts` come first."""
-        order = np.argsort(self.labels, kind="stable")
-        turns = np.empty_like(order)
-        turns[order] = np.arange(len(order)) - np.searchsorted(self.labels[order], self.labels[order])
-        return np.lexsort((counts[self.labels], turns))
+        return np.lexsort((counts[self.labels], arrays.turns(self.labels)))
 
     def select(self, positions: np.ndarray) -> Self:
         return replace(self, labels=self.labels[positions], rows=self.rows[positions])

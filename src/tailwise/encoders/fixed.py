@@ -29,7 +29,7 @@ from tailwise.networks.backbones.hub import Source
 from tailwise.networks.backbones.pretrained import Pretrained
 from tailwise.networks.body import Body, FromPixels
 from tailwise.networks.classifier import Classifier
-from tailwise.networks.head import Head, Standardiser
+from tailwise.networks.head import Head, Names, Standardiser
 from tailwise.networks.predictor import Novelty, Predictor
 from tailwise.settings import Architecture, Framing
 
@@ -152,9 +152,10 @@ class Fixed(Encoder):
         return network.state_dict(), self.source
 
     def opened(self, state: dict[str, Tensor], source: Source | None, classes: int) -> tuple[Self, Classifier]:
-        return replace(self, source=source), Head(
-            self.architecture, classes, Standardiser(len(state["encoder.centre"]))
-        )
+        head = Head(self.architecture, classes, Standardiser(len(state["encoder.centre"])))
+        if names := {key.removeprefix("names."): value for key, value in state.items() if key.startswith("names.")}:
+            head.names = Names(**names)
+        return replace(self, source=source), head
 
 
 def encoder_for(architecture: Architecture, **parts: Any) -> Encoder:

@@ -112,7 +112,7 @@ def out_of_fold(trials: Sequence[Trial], data: Examples) -> list[np.ndarray]:
         ranks.apart(),
     ):
         for heads in together.values():
-            fitted = _heads([(trials[place].learner, held) for place, held in heads], data, advance)
+            fitted = scorers([(trials[place].learner, held) for place, held in heads], data, advance)
             for (place, held), scores in zip(heads, fitted, strict=True):
                 asked = trials[place].asked
                 rows, own = np.flatnonzero(held[asked]), data.select(held & asked)
@@ -124,17 +124,25 @@ def out_of_fold(trials: Sequence[Trial], data: Examples) -> list[np.ndarray]:
     return logits
 
 
-def _heads(
-    heads: Sequence[tuple[Learner, np.ndarray]], data: Examples, advance: Callable[[float], None]
+def scorers(
+    heads: Sequence[tuple[Learner, np.ndarray]], data: Examples, advance: Callable[[float], None] = lambda _: None
 ) -> Iterator[Callable[[Examples], Tensor]]:
-    """For learners that differ at most in their weight decay, each with rows to leave out: what gives its logits."""
+    """For learners that differ at most in their weight decay, each with rows to leave out: what gives its logits.
+
+    A class of which no row is left has the logit 0.
+    """
+    if not heads:
+        return
     settings, hardware = heads[0][0].settings, heads[0][0].hardware
     if (kind := as_softmax(settings, heads[0][0].method)) is None:
         for learner, held in heads:
-            network = fit(learner, data.select(~held)).network
+            taught = data.select(~held)
+            present = np.flatnonzero(taught.counts)
+            with progress.hushed(), ranks.apart():
+                network = fit(learner, taught.with_classes([data.classes[label] for label in present])).network
             hardware.place(network)
             advance(1)
-            yield partial(_scores, network, hardware)
+            yield partial(_scores, network, hardware, present)
         return
     standardiser = Standardiser.fitted(data)
     count = max(1, _WEIGHTS_AT_A_TIME // (len(data.classes) * data.shape[0]))
@@ -145,8 +153,10 @@ def _heads(
             yield partial(_products, weights, standardiser)
 
 
-def _scores(network: Classifier, hardware: Hardware, data: Examples) -> Tensor:
-    return torch.cat(list(inference.scores(network, Feed(data, hardware.device), hardware))).cpu()
+def _scores(network: Classifier, hardware: Hardware, present: np.ndarray, data: Examples) -> Tensor:
+    logits = torch.zeros(len(data), len(data.classes))
+    logits[:, present] = torch.cat(list(inference.scores(network, Feed(data, hardware.device), hardware))).cpu()
+    return logits
 
 
 def _products(weights: Tensor, standardiser: Standardiser, data: Examples) -> Tensor:

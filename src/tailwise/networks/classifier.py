@@ -52,11 +52,18 @@ class Classifier(nn.Module):
         with in_float32():
             return Output(features, self.head(features))
 
-    def scores(self, images: Tensor) -> Tensor:
-        """What predictions are made from."""
-        output = self(images)
+    def answer(self, examples: Tensor) -> Output:
+        """With the logits that predictions are made from."""
+        output = self(examples)
         with in_float32():
-            return self.rule(*output)
+            return Output(output.features, self.rule(*output))
+
+    def scores(self, examples: Tensor) -> Tensor:
+        return self.answer(examples).logits
+
+    def distances(self, examples: Tensor, from_images: Tensor) -> Tensor:
+        """How far the examples are from all that it knows, given how far they are from the training images."""
+        return from_images
 
     def recognised(self, images: Tensor) -> Tensor:
         """Each image's class, for the curriculum's probe. It is −1 where RIDE's experts disagree."""

@@ -146,7 +146,7 @@ class Predictor(nn.Module):
 
     def respond(self, examples: Tensor) -> Response:
         """The rest of the road, from what the network learnt from: embeddings, or (N, 3, H, W) pixels."""
-        features, logits = self.network(examples)
+        features, logits = self.network.answer(examples)
         with in_float32():
             distances = torch.zeros_like(logits[:, 0]) if self.novelty is None else self.novelty(examples)
-            return Response(features, self.network.rule(features, logits), distances)
+            return Response(features, logits, self.network.distances(examples, distances))

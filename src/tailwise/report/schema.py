@@ -40,7 +40,15 @@ class _Metrics(BaseModel):
     hardware: dict[str, Any]
 
 
+class _Name(BaseModel):
+    text: str | None
+    trust: float
+    recall_without: float | None
+    recall_with: float | None
+
+
 class _Run(_Metrics):
+    names: dict[str, _Name] = {}
     validation: _Scores | None = None
     test: _Scores | None = None
 

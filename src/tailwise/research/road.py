@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class Assessment:
     distances: tuple[np.ndarray, Samples] | None = None  # of images held out from it, if its limits are to be set anew
     owes_nothing_to_history: bool = False
     may_take_back_balance: bool = False
+    notes: Mapping[str, Any] = field(default_factory=dict)  # for metrics.json
 
 
 @dataclass(frozen=True, eq=False)

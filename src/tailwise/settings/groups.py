@@ -224,6 +224,8 @@ class Staging(Schedule, Augmenting, Levelling):
 class Data(Reading, Cutting, Validating, Remembering):
     """Which images a run learns, scores and keeps."""
 
+    names: bool = True  # whether it also learns from the classes' names, where the encoder has a text tower
+
 
 class Encoding(Backbone):
     """The backbone, and where its weights come from."""

@@ -49,7 +49,7 @@ def write(catalogue: Catalogue, writer: parts.Writer) -> SavedCatalogue:
             is_learnt=answers.is_learnt,
         )
 
-    decisions, thumbnails = catalogue.decisions, catalogue.thumbnails
+    decisions, thumbnails, texts = catalogue.decisions, catalogue.thumbnails, dict(catalogue.texts)
     decided = {
         "classes": [{"name": name, "description": text} for name, text in decisions.classes.items()],
         "changes": [change._asdict() for change in decisions.changes],
@@ -65,6 +65,7 @@ def write(catalogue: Catalogue, writer: parts.Writer) -> SavedCatalogue:
         ),
         thumbnails=table("thumbnails", id=np.array(list(thumbnails), "S16"), jpeg=columns.objects(thumbnails.values())),
         specimens=writer.add_bytes("specimens.safetensors", specimens),
+        texts=writer.add_bytes("texts.safetensors", safetensors.numpy.save(texts)) if texts else None,
     )
 
 
@@ -100,6 +101,6 @@ def read(folder: Path, saved: SavedCatalogue, classes: tuple[str, ...], encoder:
         bytes.fromhex(decided["salt"]),
     )
     specimens = safetensors.numpy.load(path(saved.specimens).read_bytes())
-    return Catalogue(
-        samples, decisions, measured, answers, thumbnails, {key.encode(): specimens[key] for key in sorted(specimens)}
-    )
+    texts = safetensors.numpy.load(path(saved.texts).read_bytes()) if saved.texts else {}
+    pictures = thumbnails, {key.encode(): specimens[key] for key in sorted(specimens)}
+    return Catalogue(samples, decisions, measured, answers, *pictures, texts)

@@ -48,6 +48,7 @@ class SavedCatalogue(BaseModel):
     barred: _Part
     thumbnails: _Part
     specimens: _Part
+    texts: _Part | None = None
 
 
 class Manifest(BaseModel):

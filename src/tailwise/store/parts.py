@@ -13,7 +13,18 @@ from tailwise.common import files
 from tailwise.store.migrations import FORMER_KINDS
 
 DIGITS = 16
-OF_IMAGES = ("samples", "shard", "answers", "logits", "barred", "thumbnails", "specimens", "decisions", *FORMER_KINDS)
+OF_IMAGES = (
+    "samples",
+    "shard",
+    "answers",
+    "logits",
+    "barred",
+    "thumbnails",
+    "specimens",
+    "decisions",
+    "texts",
+    *FORMER_KINDS,
+)
 _KINDS = "|".join(("weights", "backbone", "adapters", *OF_IMAGES))
 NAME = rf"^({_KINDS})-[0-9a-f]{{{DIGITS}}}\.(safetensors|parquet|npy|json)$"
 Stamp = tuple[str, int, int, int]

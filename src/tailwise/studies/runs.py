@@ -114,6 +114,7 @@ def _run(name: str, given: dict[str, Any], number: int, scale: float, data: Data
         recipe = str(given.pop("recipe", "frozen"))
         given.setdefault("keep_copies", True)  # the papers learn and score every image
         given.setdefault("always_answer", True)
+        given.setdefault("names", False)
         given.setdefault("solver", "steps")  # so that its heads differ in their method alone
         arguments = {key: given.pop(key) for key in Protocol.model_fields if key in given}
         if arguments and "tasks" not in arguments:
@@ -131,11 +132,12 @@ def _run(name: str, given: dict[str, Any], number: int, scale: float, data: Data
     # Defaults are left out, so that a setting added by a later release renames no run.
     named = {"head_settings": (recipes.read(recipe, given.get("backbone")) | given).get("head_settings", {})}
     settings = resolved.main.settings.model_copy(update=named)
-    implied = {*Runtime.model_fields, "variant", "keep_copies", "always_answer"}
+    implied = {*Runtime.model_fields, "variant", "keep_copies", "always_answer", "names"}
     decisive: dict[str, Any] = {
         "settings": settings.model_dump(mode="json", exclude=implied, exclude_defaults=True)
         | ({} if settings.keep_copies else {"keep_copies": False})
-        | ({} if settings.always_answer else {"always_answer": False}),
+        | ({} if settings.always_answer else {"always_answer": False})
+        | ({"names": True} if settings.names else {}),
         "method": resolved.main.method.model_dump(mode="json", exclude_defaults=True),
         "protocol": protocol and protocol.model_dump(),
         "levels": source.name if source else group_levels,

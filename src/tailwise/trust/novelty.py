@@ -27,13 +27,6 @@ def in_spread(labels: np.ndarray, pictures: np.ndarray) -> np.ndarray:
     return counted & (counted.sum() >= _FEWEST_FOR_SPREAD)
 
 
-def _sums(data: Examples) -> np.ndarray:
-    sums = torch.zeros(len(data.classes), *data.shape, dtype=torch.float64)
-    for part in data.slices():
-        sums.index_add_(0, torch.from_numpy(data.labels[part]), torch.from_numpy(data.values(part)).double())
-    return sums.numpy()
-
-
 def _whitening(residuals: Tensor) -> Tensor:
     """From one covariance for all classes, shrunk as Ledoit and Wolf do, since they may have fewer images than axes.
 
@@ -54,7 +47,7 @@ def _whitening(residuals: Tensor) -> Tensor:
 def fit(data: Examples, counted: np.ndarray, sums: np.ndarray | None = None) -> Novelty:
     """`counted` is a mask of those that count in the covariance. `sums` are each class's, if they are known."""
     counts = data.counts
-    means = (_sums(data) if sums is None else sums) / counts.clip(1)[:, None]
+    means = (data.sums() if sums is None else sums) / counts.clip(1)[:, None]
     rows = np.flatnonzero(counted)[:: 1 + counted.sum() // _MOST]
     whitening = _whitening(torch.from_numpy(data.values(rows) - means.astype(np.float32)[data.labels[rows]]))
     means, lone = means[counts > 0], means[counts == 1]
@@ -68,7 +61,7 @@ def out_of_fold(data: Examples, counted: np.ndarray, folds: np.ndarray) -> np.nd
     """Each image's distance from the images of the other folds, or NaN if there are none."""
     distances = np.full(len(data), np.nan, dtype=np.float32)
     parts = {fold: np.flatnonzero(folds == fold) for fold in np.unique(folds)}
-    sums = {fold: _sums(data.select(rows)) for fold, rows in parts.items()}
+    sums = {fold: data.select(rows).sums() for fold, rows in parts.items()}
     for fold, rows in parts.items() if len(parts) > 1 else ():
         others, held = folds != fold, data.select(rows)
         novelty = fit(data.select(others), counted[others], np.sum([sums[one] for one in parts if one != fold], 0))

@@ -23,7 +23,7 @@ from tailwise.research.road import Assessment
 from tailwise.store.destination import Destination
 from tailwise.store.records import Records
 from tailwise.store.trained import Trained
-from tailwise.workflows.steps import calibrating, concluding, forgetting, recording, scoring
+from tailwise.workflows.steps import calibrating, concluding, describing, forgetting, recording, scoring
 from tailwise.workflows.steps.calibrating import Earlier
 from tailwise.workflows.steps.forgetting import Forgotten
 from tailwise.workflows.steps.plan import Plan
@@ -38,15 +38,26 @@ def edit(
     forget: Any,
     forget_groups: Sequence[str],
     allowed: Sequence[str],
+    descriptions: Mapping[str, str],
 ) -> Trained:
     """`allowed` are new names that the user vouches for."""
-    if not (rename or drop or forget_groups) and forget is None:
-        raise TailwiseError("There is nothing to edit. Pass --rename, --drop, --forget or --forget-group.")
+    if not (rename or drop or forget_groups or descriptions) and forget is None:
+        raise TailwiseError("There is nothing to edit. Pass --rename, --drop, --describe, --forget or --forget-group.")
     classes = list(parent.catalogue.decisions.classes)
     dropped = list(dict.fromkeys(names.one_of(classes, name) for name in drop))
-    renamed = _renamed(rename, classes, set(dropped), allowed)
+    renamed = _renamed(
+        rename, classes, set(dropped), describing.for_data(allowed, descriptions, [new for _, new in rename])
+    )
+    after = parent.catalogue.decisions.after(_of_classes(renamed, dropped))
+    descriptions = describing.matched(descriptions, list(after.classes), after, allowed, dropped)
+    describing.check(descriptions, plan)
     forgotten = forgetting.found(parent, forget, forget_groups) if forget is not None or forget_groups else None
-    catalogue, are_left = _changed(parent, renamed, dropped, forgotten)
+    catalogue, are_left = _changed(parent, renamed, dropped, forgotten, descriptions)
+    plan, catalogue = describing.with_words(plan, catalogue)
+    if emptied := [
+        c for c in parent.classes if c not in dropped and renamed.get(c, c) not in catalogue.samples.classes
+    ]:
+        log.warning(f"No image is left of {some(emptied)}, so the model no longer answers with those classes.")
     trained = _refitted(parent, plan, catalogue, are_left, renamed, dropped)
     if forgotten:
         cache.forget(forgotten.images["content"].tolist(), forgotten.images["pixels"].tolist())
@@ -72,8 +83,16 @@ def _renamed(
     return {old: new for old, new in result.items() if old != new}
 
 
+def _of_classes(renamed: Mapping[str, str], dropped: Sequence[str]) -> list[Change]:
+    return [Change("drop", 0, tuple(dropped)), Change("rename", 0, tuple(renamed), tuple(renamed.values()))]
+
+
 def _changed(
-    parent: Trained, renamed: Mapping[str, str], dropped: Sequence[str], forgotten: Forgotten | None
+    parent: Trained,
+    renamed: Mapping[str, str],
+    dropped: Sequence[str],
+    forgotten: Forgotten | None,
+    descriptions: Mapping[str, str],
 ) -> tuple[Catalogue, dict[str, np.ndarray]]:
     """The catalogue, and for each of its sets a mask of the rows that are left. The model's own is under ""."""
     old = parent.catalogue
@@ -88,16 +107,16 @@ def _changed(
     samples, is_distinct, _ = entering.without(samples.renamed(renamed), np.zeros(len(samples), dtype=bool))
     are_left[""][are_left[""]] = is_distinct
     if len(samples.classes) < 2:
-        raise TailwiseError(f"That would leave {len(samples.classes)} class(es), and a classifier needs two or more.")
-    if emptied := [c for c in parent.classes if c not in dropped and renamed.get(c, c) not in samples.classes]:
-        log.warning(f"No image is left of {some(emptied)}, so the model no longer answers with those classes.")
+        raise TailwiseError(
+            f"That would leave {len(samples.classes)} class(es) with images, and a classifier needs two or more."
+        )
 
     decisions = decisions.barring(old.samples.select(is_lost & is_dropped[""]), under_any_label=False)
     changes = [Change("drop", int(is_dropped[""].sum()), tuple(dropped))] * bool(dropped)
     if forgotten:
         decisions = decisions.barring(forgotten.images, under_any_label=True)
         changes.append(Change("forget", sum(int(mask.sum()) for mask in forgotten.rows)))
-    if renamed or not changes:
+    if renamed or not (changes or descriptions):
         count = int(np.sum(replace(old.samples, classes=tuple(renamed)).labels >= 0))
         changes.append(Change("rename", count, tuple(renamed), tuple(renamed.values())))
     measured = {
@@ -105,7 +124,8 @@ def _changed(
         for name, part in old.measured.items()
         if are_left[name].any()
     }
-    decisions = decisions.after(recording.dated(changes, parent))
+    decisions, described = describing.decided(decisions.after(recording.dated(changes, parent)), descriptions)
+    decisions = decisions.after(recording.dated(described, parent))
     return replace(old, samples=samples, decisions=decisions, measured=measured, answers={}), are_left
 
 
@@ -123,6 +143,7 @@ def _refitted(
     stays = np.array([name in samples.classes for name in becomes.values()])
     is_merged = stays.sum() > len(samples.classes)
     is_same = are_left[""].all() and np.all(are_left.get("calibration", True)) and not is_merged
+    is_same = is_same and not plan.vocabulary  # a new word changes the logits
     lesson = Lesson(
         samples, np.zeros(len(samples), dtype=bool), Start.of(parent, samples.classes, becomes), parent.phases
     )
@@ -161,7 +182,9 @@ def _refitted(
 
     run = {"settings": plan.as_dict(), "data": None, "parent": parent.id()}
     trained = concluding.assembled(plan, lesson, fit, (assessment.novelty, calibration), run, parent)
-    records = Records(recording.of_features(trained, direct, plan.exact), watch.checkpoint.history)
+    records = Records(
+        recording.of_features(trained, direct, plan.exact) | dict(assessment.notes), watch.checkpoint.history
+    )
     catalogue = replace(catalogue, answers={**answers, **assessment.answers})
     trained = concluding.concluded(plan, trained, catalogue, fit.remembered, records)
     return concluding.with_metrics(trained, recording.of_run(plan, trained, records.history, 0))

@@ -1,10 +1,12 @@
 """`tailwise find`: ranking unlabelled images, so that the few worth labelling come first."""
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -20,15 +22,20 @@ from tailwise.workflows import predict
 
 Score = Callable[[Response], Tensor]
 _BEHIND = 1000  # more than any log-odds
+_TOLD = 5  # groups
 
 
 class Match(NamedTuple):
-    """An image that `find` ranked, with the model's own answer for it. `path` is "image N" for one in memory."""
+    """An image that `find` ranked, with the model's own answer for it. `path` is "image N" for one in memory.
+
+    Unfamiliar images that look alike share a `group`.
+    """
 
     path: str
     score: float
     label: str
     confidence: float
+    group: int | None = None
 
 
 def by_class(trained: Trained, name: str) -> Score:
@@ -54,37 +61,91 @@ def by_likeness(trained: Trained, example: Iterable[Item], hardware: Hardware) -
     return lambda other: F.cosine_similarity(other.features, response.features)
 
 
+def by_text(trained: Trained, text: str) -> Score:
+    """The cosine to the text's embedding."""
+    from tailwise.encoders import words
+
+    if not any(map(str.isalnum, text)):
+        raise TailwiseError('--text is empty. Say what to look for, as in --text "a torn sleeve".')
+    wanted = torch.from_numpy(words.embedded([words.plain(text)], trained.encoder, trained.origin))
+    return lambda response: F.cosine_similarity(_embeddings(trained, response.features), wanted)
+
+
+def _embeddings(trained: Trained, features: Tensor) -> Tensor:
+    standardiser = trained.network.encoder
+    return features / standardiser.scale.cpu() + standardiser.centre.cpu()
+
+
 def by_unfamiliarity(trained: Trained) -> Score:
-    """The distance from all that was learnt, as a share of the limit past which `predict` answers unknown."""
-    decision = trained.decision()
+    """Past 1, an image is stranger than nearly all of the known classes' are."""
+    from tailwise.trust import strangeness
+    from tailwise.trust.validation import Folds
+    from tailwise.workflows.steps import resolving
+
+    decision, samples = trained.decision(), trained.catalogue.samples.without_empty_classes()
     if not decision.has_limits:
         raise TailwiseError(
             "This model cannot tell what is unfamiliar. That needs a fixed encoder and ten images or more. A head "
             "that has those can once it is extended or edited."
         )
-    return lambda response: response.distances / decision.limits[decision(response.logits, response.distances).chosen]
+    learner = resolving.for_training("frozen", {"method": "balanced-softmax", "device": "cpu"}).learner
+    chosen = strangeness.chosen(learner, Folds(samples, 0)) if len(samples) and samples.stores_every_class else None
+    if chosen:
+        log.info(f"Ranking by {chosen.name}, which best found classes that were withheld (AUROC {chosen.auroc:.1%}).")
+
+    def score(response: Response) -> Tensor:
+        reach = response.distances / decision.limits[decision(response.logits, response.distances).chosen]
+        if chosen is None:
+            return reach
+        own = chosen.score(_embeddings(trained, response.features)) * (reach > 0)  # which is 0 where a description fits
+        return torch.where(reach > 1, own.maximum(reach), own)
+
+    return score
 
 
-def best(trained: Trained, items: Iterable[Item], score: Score, limit: int, hardware: Hardware) -> list[Match]:
-    """Only the best so far are held, so memory does not grow with the number of images."""
+def grouped(trained: Trained, found: Sequence[tuple[Match, Tensor]]) -> list[Match]:
+    """With groups among those that fit no class."""
+    from tailwise.trust import strangeness
+
+    matches, strange = [match for match, _ in found], [features for match, features in found if match.score >= 1]
+    if not strange:
+        return matches
+    embeddings = _embeddings(trained, torch.stack(strange))
+    numbers = strangeness.groups(embeddings.numpy(), trained.catalogue.samples.memory).tolist()
+    matches[: len(numbers)] = [
+        one._replace(group=number or None) for one, number in zip(matches, numbers, strict=False)
+    ]
+    for number in range(1, min(max(numbers), _TOLD) + 1):
+        own = [match for match in matches if match.group == number]
+        label, _ = Counter(match.label for match in own).most_common(1)[0]
+        log.info(
+            f"Group {number}: {len(own):,} images look alike and fit no class, such as {own[0].path}. Most get {label}."
+        )
+    return matches
+
+
+def best(
+    trained: Trained, items: Iterable[Item], score: Score, limit: int, hardware: Hardware
+) -> list[tuple[Match, Tensor]]:
+    """Each with its features. Only the best so far are held, so memory does not grow with the number of images."""
     if limit < 1:
         raise TailwiseError(f"The limit must be 1 or more, not {limit}.")
     decision, seen, failed, last = trained.decision(), 0, 0, ""
 
-    def matches() -> Iterator[Match]:
+    def matches() -> Iterator[tuple[Match, Tensor]]:
         nonlocal seen, failed, last
         with progress.bar("Looking through the images", None) as advance:
             for block, response in predict.responses(trained, items, hardware):
                 answers = predict.decided(block, response, decision).predictions(trained.classes)
-                for answer, value in zip(answers, score(response).tolist(), strict=True):
+                for answer, value, features in zip(answers, score(response).tolist(), response.features, strict=True):
                     path, seen = answer.path or f"image {seen}", seen + 1
                     if answer.label is None or answer.confidence is None:
                         failed, last = failed + 1, f"{path}: {answer.error}"
                     else:
-                        yield Match(path, value, answer.label, answer.confidence)
+                        yield Match(path, value, answer.label, answer.confidence), features.clone()
                 advance(len(block.names))
 
-    found = heapq.nlargest(limit, matches(), key=lambda match: match.score)
+    found = heapq.nlargest(limit, matches(), key=lambda entry: entry[0].score)
     if failed and not found:
         raise TailwiseError(f"No image could be read. The last was {last}.")
     if failed:

@@ -29,7 +29,7 @@ from tailwise.trust.doubts import Doubt
 from tailwise.workflows.steps import calibrating, reading, resolving
 
 _OF_IMAGES = {name for group in (Encoding, Reading, Remembering, Cutting) for name in group.model_fields}
-_OF_IMAGES = (_OF_IMAGES | {"refit", "precision", "tensorboard"}) - {"keep_copies"}
+_OF_IMAGES = (_OF_IMAGES | {"names", "refit", "precision", "tensorboard"}) - {"keep_copies"}
 
 
 class Head:

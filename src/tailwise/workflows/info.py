@@ -30,6 +30,7 @@ def info(trained: Trained) -> dict[str, Any]:
             {
                 "name": name,
                 "images": counts.get(name, 0),
+                "description": decisions.classes.get(name) or None,
                 "former_names": decisions.former_names(name),
                 "recall": points[name].recall if name in points else None,
             }

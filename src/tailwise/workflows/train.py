@@ -1,34 +1,45 @@
 """`tailwise train`: a new model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
+from tailwise.catalogue.decisions import Decisions
 from tailwise.common import ranks
 from tailwise.data import typos
 from tailwise.store.destination import Destination
 from tailwise.store.trained import Trained
 from tailwise.workflows.auto import choosing
 from tailwise.workflows.auto.choosing import Request
-from tailwise.workflows.steps import adapting, concluding, encoding, learning, reading
+from tailwise.workflows.steps import adapting, concluding, describing, encoding, learning, reading
 from tailwise.workflows.steps.plan import Plan
 
 
 def train(
-    asked: Plan | Request, data: Any, test: Any, destination: Destination, allowed: Sequence[str] = ()
+    asked: Plan | Request,
+    data: Any,
+    test: Any,
+    destination: Destination,
+    allowed: Sequence[str] = (),
+    descriptions: Mapping[str, str] = MappingProxyType({}),
 ) -> Trained:
     """`allowed` are names that the user vouches for."""
     with ranks.in_turn():
-        listings = reading.read(data, test, asked.settings)
+        listings = reading.read(data, test, asked.settings, described=descriptions)
+    classes = listings["train"].classes
     if not (asked.settings.keep_copies or destination.begun_run()):  # a benchmark takes its data as it comes
-        typos.check_first(listings["train"].sizes, allowed)
+        typos.check_first(listings["train"].sizes, describing.for_data(allowed, descriptions, classes))
+    descriptions = describing.matched(descriptions, classes, Decisions(), allowed, asked.settings.ignore_labels)
     if isinstance(asked, Request):
-        plan = choosing.recipe(asked, listings, destination)
+        plan = choosing.recipe(asked, listings, destination, needs_words=bool(descriptions))
     else:
         plan = encoding.ready(asked, listings, destination.begun())
-    plan, arrival = encoding.encode({"train": listings["train"]} if plan.adapters else listings, plan)
+    describing.check(descriptions, plan)
+    plan, arrival = encoding.encode({"train": listings["train"]} if plan.adapters else listings, plan, [*descriptions])
     adapted = None
     if plan.adapters:
         readable = listings["train"].at(arrival["train"]["position"])
         adapted = adapting.adapt(plan, arrival["train"], readable, destination)
-        plan, arrival = adapted.plan, adapted.encode(listings | {"train": readable})
-    return concluding.reported(learning.learn(plan, arrival, None, destination, adapted), destination)
+        plan, arrival = adapted.plan, adapted.encode(listings | {"train": readable}, [*descriptions])
+    trained = learning.learn(plan, arrival, None, destination, adapted, descriptions=descriptions)
+    return concluding.reported(trained, destination)

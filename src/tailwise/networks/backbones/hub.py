@@ -101,13 +101,24 @@ def _timm_entry(name: str, pretrained: bool) -> tuple[dict[str, Any], str]:
     return {"architecture": name.partition(".")[0], "pretrained_cfg": about}, about.get("hf_hub_id", "")
 
 
-def _download(repository: str, revision: str | None) -> tuple[Path, list[str]]:
+def folder_with(repository: str, revision: str | None, names: Sequence[str]) -> Path:
+    """The repository's folder in the hub's cache, with those files too if it has them."""
+    try:
+        return _download(repository, revision or PINNED.get(repository.lower()), names)[0]
+    except TailwiseError as error:
+        raise Unreachable(
+            f"Cannot download the text tower of {repository}. Without a network, run `hf download {repository} "
+            f"--local-dir {repository}` elsewhere, and copy that path into the current folder."
+        ) from error
+
+
+def _download(repository: str, revision: str | None, also: Sequence[str] = ()) -> tuple[Path, list[str]]:
     """The folder and, if it lacks something, the names of all the repository's files."""
     from huggingface_hub import errors, list_repo_files, snapshot_download
 
     try:
         with _bars_in_a_terminal_only():
-            wanted = ["*config.json", "model*.safetensors"]
+            wanted = ["*config.json", "model*.safetensors", *also]
             folder = Path(snapshot_download(repository, revision=revision, allow_patterns=wanted))
             with suppress(Exception), only_errors_from("huggingface_hub"):  # a cache without these must serve offline
                 snapshot_download(repository, revision=folder.name, allow_patterns=["README.md", *TERMS])

@@ -40,10 +40,12 @@ class Origin(Options):
             is_folder=revision is None,
         )
 
+    def is_in_folder(self, backbone: str) -> bool:
+        return self.is_folder or backbone.startswith((".", "~")) or backbone.count("/") > 1
+
     def public_name(self, backbone: str) -> str:
         """A folder's name without the folders above it."""
-        is_folder = self.is_folder or backbone.startswith((".", "~")) or backbone.count("/") > 1
-        return f"./{Path(backbone).name}" if is_folder else backbone
+        return f"./{Path(backbone).name}" if self.is_in_folder(backbone) else backbone
 
     def notice(self, backbone: str) -> str:
         """What goes with every copy of the weights. Many repositories name Apache's licence and omit its text."""

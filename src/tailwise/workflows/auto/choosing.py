@@ -12,7 +12,7 @@ from tailwise.common import progress, ranks
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
 from tailwise.data.listing import Listing
-from tailwise.encoders import adapting
+from tailwise.encoders import adapting, words
 from tailwise.networks.backbones import hub
 from tailwise.settings import Runtime, Schedule, Settings, Varying, recipes
 from tailwise.settings.recipe import OF_PIXELS, table
@@ -22,9 +22,8 @@ from tailwise.workflows.auto.trial import Outcome, Trial
 from tailwise.workflows.steps import encoding, resolving
 from tailwise.workflows.steps.plan import Plan, portable
 
-# It learnt from captions where DINOv2 learnt from images alone, so it knows the kinds that people have words for.
-SECOND_BACKBONE = "google/siglip2-base-patch16-224"
 _NOTHING_TO_GAIN = 0.97
+_KNOWN_BY_NAME = 0.85  # the share of a head's score that its names reach alone, where the backbone knows these kinds
 _OF_HEAD = {"method", "head", "variant", "rebalance", "weight_decay", "solver"}
 _OF_MACHINE = Runtime.model_fields.keys() - {"precision"}
 _OF_ADAPTERS = {"adapter_width", "adapter_blocks", "epoch_share", "adapter_settings"}
@@ -47,10 +46,10 @@ class Request:
     def settings(self) -> Settings:
         return self.plan("frozen").settings
 
-    def with_second_backbone(self) -> "Request | None":
-        """None if the user has named a backbone, or a size, since that one takes only its own."""
+    def with_text(self) -> "Request | None":
+        """With the backbone that knows words. None if the user has named another, or a size, which it cannot take."""
         is_open = not self.wishes(recipes.read("frozen")["backbone"]).keys() & {"backbone", "image_size"}
-        return replace(self, given={**self.given, "backbone": SECOND_BACKBONE}) if is_open else None
+        return replace(self, given={**self.given, "backbone": words.WITH_TEXT}) if is_open else None
 
     def plan(self, base: str, may_idle: Collection[str] = OF_PIXELS, **chosen: Any) -> Plan:
         """The method and the schedule are the head's, whichever the `base`."""
@@ -98,12 +97,12 @@ def resolve(recipe: resolving.RecipeName, given: Mapping[str, Any]) -> Plan | Re
     return request
 
 
-def recipe(request: Request, listings: Mapping[str, Listing], destination: Destination) -> Plan:
+def recipe(request: Request, listings: Mapping[str, Listing], destination: Destination, *, needs_words: bool) -> Plan:
     """The plan to go on with. Its backbone is fetched, and its range of pixel values measured."""
     training = listings["train"]
     if begun := destination.begun_run():
         return encoding.ready(_as_begun(request, begun), listings, begun["settings"])
-    plan, reason, scores = _best(request, encoding.fetched(request.plan("frozen"), listings), training)
+    plan, reason, scores = _best(request, listings, needs_words)
     plan = encoding.fastest(plan, training)
     assert plan.choice is not None
     plan = replace(plan, choice=plan.choice | {"reasons": [f"Chose {_name(plan)}. {reason}"], "trial": scores})
@@ -116,8 +115,8 @@ def recipe(request: Request, listings: Mapping[str, Listing], destination: Desti
 def _as_begun(request: Request, run: Mapping[str, Any]) -> Plan:
     """A run that is resumed keeps its choices, even where this machine's rounding would tip them the other way."""
     begun = run["settings"]
-    if begun["backbone"] == portable(SECOND_BACKBONE):
-        request = request.with_second_backbone() or request
+    if begun["backbone"] == portable(words.WITH_TEXT):
+        request = request.with_text() or request
     turns: dict[str, Any] = {"quarter_turns": True} if begun["quarter_turns"] else {}
     plan = request.plan("adapt" if begun["adapter_width"] else "frozen", **turns)
     head = begun["head_settings"] if begun["adapter_width"] else begun
@@ -126,16 +125,9 @@ def _as_begun(request: Request, run: Mapping[str, Any]) -> Plan:
     return replace(plan, choice=run.get("choice") or {}, head_is_open=plan.head_is_open and not head)
 
 
-def _best(request: Request, frozen: Plan, training: Listing) -> tuple[Plan, str, dict[str, float]]:
-    """`frozen` is that recipe as it stands. Also the reason, and each candidate's balanced accuracy."""
-    assert frozen.fixed is not None
-    if not frozen.fixed.is_adaptable:
-        return replace(frozen, head_is_open=False), "Only a transformer can be adapted.", {}
-    if len(training) < trial.FEWEST:
-        return frozen, f"A trial of adapting needs {trial.FEWEST} images.", {}
-
-    sample, untried = trial.sample(training, frozen.settings.seed), list[str]()
-    side = None if "image_size" in request.wishes() else trial.longest_side(sample, frozen.settings)
+def _best(request: Request, listings: Mapping[str, Listing], needs_words: bool) -> tuple[Plan, str, dict[str, float]]:
+    """Also the reason, and each candidate's balanced accuracy."""
+    training, untried = listings["train"], list[str]()
 
     def ready(base: str, asked: Request = request, **chosen: Any) -> Plan:
         with ranks.in_turn(), progress.hushed():
@@ -164,21 +156,35 @@ def _best(request: Request, frozen: Plan, training: Listing) -> tuple[Plan, str,
         log.warning(f"The recipe {untried[-1]}")
         return None
 
-    small, other = snug("frozen", frozen), request.with_second_backbone()
+    worded = (asked := request.with_text()) and (ready if needs_words else optional)("frozen", asked)
+    frozen = encoding.surveyed(worded, listings) if worded else encoding.fetched(request.plan("frozen"), listings)
+    assert frozen.fixed is not None
+    if needs_words:
+        return frozen, "Descriptions need a backbone's text tower, which adapters would move away from.", {}
+    if not worded and not frozen.fixed.is_adaptable:
+        return replace(frozen, head_is_open=False), "Only a transformer can be adapted.", {}
+    if len(training) < trial.FEWEST:
+        return frozen, " The recipe ".join([f"A trial of others needs {trial.FEWEST} images.", *untried]), {}
+
+    sample = trial.sample(training, frozen.settings.seed)
+    side = None if "image_size" in request.wishes() else trial.longest_side(sample, frozen.settings)
+    first = frozen if worded else snug("frozen", frozen)
     log.info(f"Trying what suits these images, on {len(sample):,} of them.")
 
     def fast(plan: Plan) -> Plan:
         return encoding.fastest(plan, training)
 
-    if (test := Trial.of(fast(small), sample)) is None:
-        return frozen, "Too few images can be held out for a trial of adapting.", {}
-    outcomes = [(small, test.frozen(fast(small)))]
-    adapt = None
-    if outcomes[0][1].score < _NOTHING_TO_GAIN and (
-        second := frozen if small is not frozen else other and optional("frozen", other)
-    ):
-        outcomes.append((second, test.frozen(fast(second))))
-    if all(outcome.score < _NOTHING_TO_GAIN for _, outcome in outcomes) and (adapt := optional("adapt", request)):
+    def is_settled() -> bool:
+        return any(one.score >= _NOTHING_TO_GAIN or _is_known_by_name(one) for _, one in outcomes)
+
+    if (test := Trial.of(fast(first), sample)) is None:
+        return frozen, "Too few images can be held out for a trial.", {}
+    outcomes, adapt = [(first, test.frozen(fast(first)))], None
+    if not is_settled():
+        other = optional("frozen", request) if worded else None
+        if second := snug("frozen", other) if other else frozen if first is not frozen else None:
+            outcomes.append((second, test.frozen(fast(second))))
+    if not is_settled() and (adapt := optional("adapt", request)):
         adapt = snug("adapt", adapt)
         tried = resized("adapt", adapt, side and trial.brief_size(adapt))
         if "quarter_turns" not in request.wishes() and ranks.gathered(symmetries.lie_at_any_angle(tried, training))[0]:
@@ -196,10 +202,17 @@ def _best(request: Request, frozen: Plan, training: Listing) -> tuple[Plan, str,
     return adapt if adapt and best.adapters else best, reason, scores
 
 
+def _is_known_by_name(outcome: Outcome) -> bool:
+    """Names that do as well as a head by being no better than chance do not count."""
+    return outcome.by_names >= max(_KNOWN_BY_NAME * outcome.score, 2 / 3)
+
+
 def _reason(scores: Mapping[str, float], leading: Outcome) -> str:
     listed = "; ".join(f"{name}: {score:.1%}" for name, score in scores.items())
     if leading.score >= _NOTHING_TO_GAIN:
         verdict = "That leaves nothing to gain."
+    elif _is_known_by_name(leading):
+        verdict = f"The names alone get {leading.by_names:.1%}, so it knows these kinds, and no other was tried."
     else:
         verdict = "A later one is chosen only where it leads by more than the trial's noise."
     return f"Balanced accuracy in a trial, on {leading.images:,} held-out images, was for {listed}. {verdict}"

@@ -10,6 +10,7 @@ import numpy as np
 
 from tailwise._version import __version__
 from tailwise.catalogue import entering
+from tailwise.catalogue.catalogue import Catalogue
 from tailwise.catalogue.samples import Samples
 from tailwise.common import files, progress, ranks
 from tailwise.common.errors import TailwiseError
@@ -18,12 +19,14 @@ from tailwise.data.images.pictures import to_picture
 from tailwise.data.listing import Listing
 from tailwise.engine import samplers
 from tailwise.engine.checkpoint import Checkpoint
-from tailwise.heads import fitting
+from tailwise.methods.learner import Watch
 from tailwise.metrics.scores import score
 from tailwise.networks.predictor import Predictor
+from tailwise.research.lesson import Lesson
 from tailwise.settings import Framing
 from tailwise.trust import answering, holdout
-from tailwise.workflows.steps import adapting, encoding
+from tailwise.workflows.steps import adapting, describing, encoding
+from tailwise.workflows.steps.naming import Named
 from tailwise.workflows.steps.plan import Plan
 
 FEWEST = 150
@@ -69,6 +72,7 @@ class Outcome(NamedTuple):
     score: float  # balanced accuracy
     images: int
     worth: float  # as many images of equally large classes would be as telling
+    by_names: float = 0  # the score of the classes' names alone
 
     def beats(self, other: "Outcome") -> bool:
         """By more than a standard error."""
@@ -95,9 +99,15 @@ class Trial:
     def frozen(self, plan: Plan) -> Outcome:
         taught, held = self._under(plan)
         with progress.hushed(), ranks.apart():
-            predictor = Predictor(None, fitting.fit(plan.learner, taught.examples()).network, None)
-        given = answering.heard(predictor, held.examples(), plan.exact)[0].argmax(1)
-        return self._outcome(score(held.labels, given, held.classes, held.counts.tolist())["balanced_accuracy"] or 0)
+            road = describing.with_words(plan, Catalogue(taught))[0].road(Lesson(taught, taught.is_learnt))
+            predictor = Predictor(None, road.fit(Watch()).network, None)
+
+        def balanced(logits: np.ndarray) -> float:
+            return score(held.labels, logits.argmax(1), held.classes, held.counts.tolist())["balanced_accuracy"] or 0
+
+        by_names = balanced(road.blend.prior.scores(held.examples().values())) if isinstance(road, Named) else 0
+        outcome = self._outcome(balanced(answering.heard(predictor, held.examples(), plan.exact)[0]))
+        return outcome._replace(by_names=ranks.gathered(by_names)[0])
 
     def adapted(self, plan: Plan) -> Outcome:
         """Its checkpoint is in the cache, so that a trial is neither lost to an interruption nor ever repeated."""

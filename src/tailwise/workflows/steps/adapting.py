@@ -1,6 +1,6 @@
 """For the recipe `adapt`: choosing what the adapters learn from, training them, and encoding with them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,8 +33,8 @@ class Adapted:
     sampled: np.ndarray  # and of those that were kept from them by chance alone
     levels: Mapping[str, int]
 
-    def encode(self, listings: Mapping[str, Listing]) -> Arrival:
-        arrival = encoding.encode(listings, self.plan)[1]
+    def encode(self, listings: Mapping[str, Listing], described: Sequence[str] = ()) -> Arrival:
+        arrival = encoding.encode(listings, self.plan, described)[1]
         is_adapted, is_sampled = (np.isin(arrival["train"]["pixels"], hashes) for hashes in (self.learnt, self.sampled))
         return arrival | {"train": arrival["train"].marked(is_adapted=is_adapted, is_sampled=is_sampled)}
 

@@ -71,7 +71,7 @@ def concluded(plan: Plan, trained: Trained, catalogue: Catalogue, remembered: np
         if quota and (name in OWN or _is_of(part, catalogue.measured.get(name)))
     }
     specimens = pictures.specimens(catalogue.samples, catalogue.specimens, framing) if plan.fixed and quota else {}
-    kept = Catalogue(samples, catalogue.decisions, measured, answers, thumbnails, specimens)
+    kept = Catalogue(samples, catalogue.decisions, measured, answers, thumbnails, specimens, catalogue.texts)
     return replace(trained.with_catalogue(kept), records=records)
 
 

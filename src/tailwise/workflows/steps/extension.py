@@ -31,8 +31,8 @@ def record(
 
     `earlier_rows` has each sample's row among the parent's, for which `earlier_answers` gives the held-out answers.
     """
-    assert lesson.start is not None
-    known, position = len(lesson.start.classes), {name: label for label, name in enumerate(trained.classes)}
+    position, known = {name: label for label, name in enumerate(trained.classes)}, set(parent.classes)
+    is_old = np.array([name in known for name in trained.classes])
     translated = np.array([*(position.get(name, -1) for name in parent.classes), -1])
 
     def before(part: Answers, asked: np.ndarray) -> np.ndarray:
@@ -58,7 +58,7 @@ def record(
         samples = lesson.samples
         exemplars = samples.select(samples.is_learnt & samples.is_stored & ~lesson.is_new)
         for name, images in {"held-out": scoring.held_rows(samples), "exemplars": exemplars}.items():
-            if (asked := (images.labels >= 0) & (images.labels < known)).any():
+            if (asked := (images.labels >= 0) & is_old[images.labels]).any():
                 part = answering.answers(trained.of_stored(), images, asked, hardware)
                 yield name, part, before(part, np.ones(len(part), dtype=bool))
 
@@ -67,11 +67,11 @@ def record(
     for name, part, earlier in sources():
         now = answering.judged(part, trained.decision()).given
         for age in {"new", "old"} - scored_on.keys():
-            if (rows := ((part.labels < known) == (age == "old")) & (earlier != _UNASKED)).any():
+            if (rows := (is_old[part.labels] == (age == "old")) & (earlier != _UNASKED)).any():
                 scored_on[age] = name
                 for when, given in {"before": earlier, "after": now}.items():
                     change[when][age] = float((given == part.labels)[rows].mean())
-        if "old" in scored_on and ("new" in scored_on or known == len(trained.classes)):
+        if "old" in scored_on and ("new" in scored_on or is_old.all()):
             break
     named = {"scored_on": scored_on.get("new", scored_on.get("old")), "old_scored_on": scored_on.get("old")}
-    return {"new_classes": list(trained.classes[known:])} | change | named
+    return {"new_classes": [name for name in trained.classes if name not in known]} | change | named

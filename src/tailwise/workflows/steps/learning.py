@@ -1,6 +1,6 @@
 """Learning what arrives. `train` does it on no model, `extend` on one, and `stream` again and again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -26,6 +26,7 @@ from tailwise.workflows.auto import heads
 from tailwise.workflows.steps import (
     calibrating,
     concluding,
+    describing,
     extension,
     reading,
     recording,
@@ -49,6 +50,7 @@ def learn(
     adapted: Adapted | None = None,
     decisions: Decisions | None = None,
     changes: Sequence[Change] = (),
+    descriptions: Mapping[str, str] | None = None,
 ) -> Trained:
     """Learn on top of `parent`, which stays as it is, and write the result to `destination`.
 
@@ -56,8 +58,11 @@ def learn(
     """
     catalogue, lesson, entered = _admitted(plan, arrival, parent)
     decisions = (decisions or catalogue.decisions).with_classes([*lesson.samples.classes, *arrival["train"].classes])
-    changes = recording.dated([*changes, *_changes(entered, parent)], parent)
-    catalogue = replace(catalogue, decisions=decisions.after(changes))
+    decisions, described = describing.decided(decisions, descriptions or {})
+    plan, catalogue = describing.with_words(plan, replace(catalogue, decisions=decisions))
+    lesson = replace(lesson, samples=catalogue.samples)
+    changes = [*changes, *_changes(entered._replace(samples=lesson.samples), parent), *described]
+    catalogue = replace(catalogue, decisions=decisions.after(recording.dated(changes or [Change("add")], parent)))
     splits = scoring.splits(catalogue, lesson.arrivals, keep_copies=plan.settings.keep_copies)
 
     plan = replace(plan, machine=plan.machine.with_kernels(plan.settings, plan.settings))
@@ -92,7 +97,7 @@ def learn(
         direct[name] = settling.settled(rough, plan.encoder, predictor, trained.decision(), plan.exact)
         measured |= {name: direct[name].of} if rough.of is measured.get(name) else {}
     catalogue = replace(catalogue, measured=measured, answers={**assessment.answers, **direct})
-    metrics = recording.of_features(trained, direct, plan.exact)
+    metrics = recording.of_features(trained, direct, plan.exact) | dict(assessment.notes)
     if parent and lesson.start:
         before = entered.earlier, lambda: own_answers(parent, plan)
         metrics["extension"] = extension.record(
@@ -113,7 +118,9 @@ def _admitted(plan: Plan, arrival: Arrival, parent: Trained | None) -> tuple[Cat
     entered = entering.enter(training, known, number, keep_copies=settings.keep_copies, refill=bool(plan.fixed))
     samples = entered.samples
     reading.checked_classes(samples.classes, settings)
-    start = Start.of(parent, samples.classes, {}) if parent else None
+    start = None
+    if parent:  # a class that had only words has nothing in the network to start from
+        start = Start.of(parent, samples.classes, dict.fromkeys(np.array(parent.classes, object)[parent.counts == 0]))
     if parent and start is None and not plan.fixed:
         raise TailwiseError("That gives every image of the model another label. Use `tailwise edit --rename`.")
 
@@ -142,7 +149,7 @@ def _changes(entered: Entered, parent: Trained | None) -> list[Change]:
     was_confirmed = np.append(parent.catalogue.samples["is_confirmed"] if parent else [], True)[entered.earlier]
     confirmed = int(np.sum(samples["is_confirmed"] & ~was_confirmed.astype(bool) & ~entered.is_new))
     changes = [added, Change("relabel", entered.corrected), Change("confirm", confirmed)]
-    return [change for change in changes if change.images or change.classes] or [added]
+    return [change for change in changes if change.images or change.classes]
 
 
 def _most_to_validate(road: Road, splits: dict[str, Split]) -> list[dict[str, int]]:
@@ -163,6 +170,7 @@ def own_answers(trained: Trained, plan: Plan) -> Answers | None:
 
 def refit_of(trained: Trained, plan: Plan) -> Refit | None:
     """The road on which a fresh head would learn the model's samples, if there is one."""
-    samples = copies.numbered(trained.catalogue.samples)
+    plan, catalogue = describing.with_words(plan, trained.catalogue, fetch=False)
+    samples = copies.numbered(catalogue.samples)
     road = plan.road(Lesson(samples, samples.is_learnt))
     return road if isinstance(road, Refit) and road.relearns else None

@@ -5,12 +5,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tailwise.common.errors import TailwiseError
 from tailwise.data.images import ranges
 from tailwise.data.listing import Listing
+from tailwise.encoders import words
 from tailwise.encoders.encoder import Encoder
 from tailwise.encoders.fixed import Fixed
 from tailwise.engine.hardware import Hardware
+from tailwise.heads.names import Words
 from tailwise.methods.base import Method
 from tailwise.methods.learner import Learner
 from tailwise.networks.backbones import hub
@@ -20,6 +24,7 @@ from tailwise.research.lesson import Lesson
 from tailwise.research.road import Road
 from tailwise.settings import OWN_BACKBONES, Architecture, Encoding, Framing, Schedule, Settings
 from tailwise.settings.recipe import Recipe
+from tailwise.workflows.steps.naming import Named
 from tailwise.workflows.steps.refit import Refit
 
 _KEPT = ("keep_copies", "memory")
@@ -36,6 +41,7 @@ class Plan:
     origin: Origin = field(default_factory=Origin)  # the backbone's
     choice: dict[str, Any] | None = None  # what the recipe `auto` has chosen so far, and why
     head_is_open: bool = False  # whether it has still to choose the head
+    vocabulary: Mapping[str, Mapping[str, np.ndarray]] = field(default_factory=dict)  # each class's embedded texts
 
     @property
     def fixed(self) -> Fixed | None:
@@ -43,6 +49,10 @@ class Plan:
         return self.encoder if isinstance(self.encoder, Fixed) else None
 
     def road(self, lesson: Lesson, earlier: Learner | None = None) -> Road:
+        if self.vocabulary:
+            classes, own = lesson.samples.classes, replace(lesson, samples=lesson.samples.without_empty_classes())
+            named: dict[str, Any] = {"classes": classes, "words": Words.of(self.vocabulary, classes)}
+            return Named(self.learner, self.encoder.fresh, own, earlier, **named)
         if self.fixed:
             return Refit(self.learner, self.encoder.fresh, lesson, earlier)
         return Road(self.learner, self.encoder.fresh, lesson)
@@ -127,6 +137,7 @@ class Plan:
                     f"Adapters go beside a transformer's MLPs, and {encoding.backbone} has none. Leave out --backbone, "
                     "or use --recipe frozen."
                 )
+            words.remember(Path(settings.backbone).expanduser(), encoder)
             return replace(plan, encoder=encoder)
         backbone, method = Pretrained(source, encoding.image_size, settings.seed), self.methods["head"]
         if method.needs == "resnet" and not backbone.has_maps:

@@ -1,6 +1,6 @@
 """Reading and cutting the data. No image is opened, so whatever is wrong shows early."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tailwise.common.errors import TailwiseError, some, unknown
@@ -14,11 +14,18 @@ from tailwise.settings import Settings
 
 
 def read(
-    data: Any, test: Any, settings: Settings, known: Sequence[str] = (), *, needs_groups: bool = True
+    data: Any,
+    test: Any,
+    settings: Settings,
+    known: Sequence[str] = (),
+    *,
+    needs_groups: bool = True,
+    described: Iterable[str] = (),
 ) -> dict[str, Listing]:
     """The listings "train" and, if any, "validation" and "test".
 
     `known` are the classes of the model being extended, whose group column the new data need not have.
+    The other splits may also have classes that are only `described`.
     """
     try:
         whole = read_whole(data, test, settings, known)
@@ -27,10 +34,12 @@ def read(
             raise
         log.warning(f"The new data lacks the model's group column {settings.group_column!r}, so it is not grouped.")
         whole = read_whole(data, test, settings.model_copy(update={"group_column": None}), known)
-    return cut(whole, settings, known)
+    return cut(whole, settings, known, described)
 
 
-def cut(whole: Mapping[str, Listing], settings: Settings, known: Sequence[str] = ()) -> dict[str, Listing]:
+def cut(
+    whole: Mapping[str, Listing], settings: Settings, known: Sequence[str] = (), described: Iterable[str] = ()
+) -> dict[str, Listing]:
     """The part of the data that a run with `settings` takes."""
     splits = dict(whole)
     listing = splits.pop("train", None) or splits.pop("all", None)
@@ -48,6 +57,7 @@ def cut(whole: Mapping[str, Listing], settings: Settings, known: Sequence[str] =
         listing = cuts.long_tail(listing, settings.imbalance)
     classes = checked_classes([*known, *listing.classes], settings)
     names.warn_of(classes, classes[len(known) :])
+    classes += [name for name in described if not names.among(classes, [name])]
     for split in splits:
         splits[split] = respelt(splits[split], classes, settings)
         if settings.classes is not None:  # the other classes were left out on purpose

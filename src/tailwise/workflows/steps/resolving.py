@@ -141,9 +141,8 @@ def for_extending(trained: Trained, recipe: RecipeName | None, given: Layer) -> 
         raise TailwiseError(f"The model's embeddings are in {trained.encoder.precision}. Leave out --precision.")
     architecture_now = plan.settings.part(Architecture)
     is_same = architecture_now == trained.encoder.architecture  # and then its backbone need not be built again
-    return replace(
-        plan, encoder=trained.encoder if is_same else replace(trained.encoder, architecture=architecture_now)
-    )
+    encoder = trained.encoder if is_same else replace(trained.encoder, architecture=architecture_now)
+    return replace(plan, encoder=encoder, origin=trained.origin)
 
 
 def _extender(head: str, variant: str) -> str:
