@@ -12,7 +12,8 @@ import transformers
 import tailwise
 from tailwise import TailwiseError
 from tailwise.common import progress, toml
-from tailwise.workflows.auto import choosing, heads, symmetries, trial
+from tailwise.encoders import words
+from tailwise.workflows.auto import heads, symmetries, trial
 from tailwise.workflows.steps import reading, resolving
 from tests.helpers import ON_CPU, assert_same_model, colours, interrupted, killed_while_encoding
 
@@ -82,11 +83,11 @@ def test_small_images_are_enlarged_where_that_pays(auto, monkeypatch):
 
 @pytest.fixture
 def two_backbones(auto, backbones, monkeypatch):
-    """Stand-ins for the recipes' own backbones, of which the second wins. Returns those that are tried."""
+    """Stand-ins for the recipes' own backbones, of which the one with text wins. Returns those that are tried."""
     read, tried, second = toml.read, [], str(backbones["transformers"])
     own = {"backbone": str(auto["backbone"])}
     monkeypatch.setattr(toml, "read", lambda path, kind: read(path, kind) | (own if path.stem != "auto" else {}))
-    monkeypatch.setattr(choosing, "SECOND_BACKBONE", second)
+    monkeypatch.setattr(words, "WITH_TEXT", second)
 
     def frozen(self, plan):
         tried.append(plan.settings.backbone)
@@ -97,21 +98,21 @@ def two_backbones(auto, backbones, monkeypatch):
     return tried
 
 
-def test_a_second_backbone_can_win_and_is_kept_on_a_resume(two_backbones, tmp_path):
+def test_the_backbone_with_text_is_tried_first_and_is_kept_on_a_resume(two_backbones, tmp_path):
     photos, settings = dots(160, side=20), ON_CPU | {"epochs": 4, "method": "ce"}
     whole = tailwise.train(photos, **settings)
-    assert two_backbones == ["./backbone", "./transformers"]
+    assert two_backbones == ["./transformers", "./backbone"]
     assert whole.metrics["choice"]["recipe"]["backbone"] == "./transformers"
-    assert_same_model(whole, tailwise.train(photos, recipe="frozen", backbone=choosing.SECOND_BACKBONE, **settings))
+    assert_same_model(whole, tailwise.train(photos, recipe="frozen", backbone=words.WITH_TEXT, **settings))
     for _ in range(2):
         assert_same_model(tailwise.train(photos, tmp_path / "run", resume=True, **settings), whole)
     assert len(two_backbones) == 4  # the resumed run made no trial
 
 
-@pytest.mark.parametrize("why", ["backbone", "size", "small images"])
-def test_the_second_backbone_is_not_tried_against_a_wish_or_on_small_images(why, two_backbones, auto):
-    wish = {"backbone": {"backbone": auto["backbone"]}, "size": {"image_size": 16}}.get(why, {})
-    tailwise.train(dots(160, side=20 if wish else 12), **ON_CPU, **wish, epochs=2)
+@pytest.mark.parametrize("why", ["backbone", "size"])
+def test_the_backbone_with_text_is_not_tried_against_a_wish(why, two_backbones, auto):
+    wish = {"backbone": {"backbone": auto["backbone"]}, "size": {"image_size": 16}}[why]
+    tailwise.train(dots(160, side=20), **ON_CPU, **wish, epochs=2)
     assert set(two_backbones) == {"./backbone"}
 
 
@@ -199,7 +200,7 @@ def test_images_are_turned_only_if_every_class_lies_at_any_angle(upright, auto, 
 def test_offline_a_backbone_that_is_not_cached_is_passed_over(two_backbones, monkeypatch, tmp_path):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr(choosing, "SECOND_BACKBONE", "some/second")
+    monkeypatch.setattr(words, "WITH_TEXT", "some/second")
     read = toml.read
     monkeypatch.setattr(
         toml, "read", lambda path, kind: read(path, kind) | ({"backbone": "some/small"} if path.stem == "adapt" else {})

@@ -15,9 +15,9 @@ from PIL import Image
 
 import tailwise
 from tailwise import TailwiseError
+from tailwise.encoders.words import WITH_TEXT
 from tailwise.networks.backbones import origin
 from tailwise.settings import recipes
-from tailwise.workflows.auto import choosing
 from tests import mock_hub
 from tests.helpers import ON_CPU, QUICK, colours, contents
 
@@ -214,7 +214,7 @@ def test_a_backbone_that_tailwise_chooses_is_pinned_and_any_can_be(hub, frozen, 
         assert tailwise.train(DATA, **frozen | {"backbone": name})._trained.origin.revision == first
     with pytest.raises(TailwiseError, match=r"no model\.safetensors"):
         tailwise.train(DATA, **frozen | {"backbone": "some/backbone@main"})
-    chosen = {recipes.read(name)["backbone"] for name in ("frozen", "adapt", "finetune")} | {choosing.SECOND_BACKBONE}
+    chosen = {recipes.read(name)["backbone"] for name in ("frozen", "adapt", "finetune")} | {WITH_TEXT}
     assert chosen < origin.PINNED.keys()
 
 

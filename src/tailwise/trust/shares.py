@@ -13,7 +13,7 @@ from tailwise.trust import calibration, withholding
 
 LEVEL = 0.9
 _DRAWS, _MOST_ROWS, _MOST_LOGITS = 200, 2**15, 2**22
-_SHRINKAGE = 1.0  # as many images as say that a class needs no bias
+_SHRINKAGE = 8  # as many images as say that a class needs no bias
 _STEPS, _SETTLED = 300, 1e-5
 _FAR, _TOO_MANY, _ENOUGH = 0.9, 0.3, 10  # a quantile of the held-out distances, and a share of a batch beyond it
 
@@ -32,7 +32,7 @@ def estimate(held: Answers, shift: np.ndarray, logits: np.ndarray) -> tuple[np.n
     sizes = np.bincount(labels, minlength=len(shift))
     is_scored, places = sizes > 0, (sizes > 0).cumsum() - 1
     known, labels, prior = known[:, is_scored], places[labels], (shift + np.log(sizes.clip(1)))[is_scored]
-    factors = rng.gamma(_SHRINKAGE, 1 / _SHRINKAGE, (len(shift), _DRAWS))  # all that is known of a class with no answer
+    factors = rng.standard_exponential((len(shift), _DRAWS))  # all that is known of a class with no answer
     factors[:, 0], clusters = 1, np.unique(held.clusters[rows], return_inverse=True)[1]
     weights = _weights(clusters.max() + 1, rng)[clusters]
     for draws in (1, 1, 1, _DRAWS):  # the temperature and the biases in turn
@@ -58,12 +58,12 @@ def _weights(count: int, rng: np.random.Generator) -> np.ndarray:
 
 def _factors(probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """What to multiply each class's likelihood by, so that the held-out images would be counted rightly."""
-    found, factors = np.zeros((2, probabilities.shape[1], weights.shape[1]), np.float32)
-    np.add.at(found, labels, weights)
-    factors += 1
+    sizes, totals = np.bincount(labels)[:, None], np.zeros((probabilities.shape[1], weights.shape[1]))
+    np.add.at(totals, labels, weights)
+    weights, factors = (weights * (sizes / totals)[labels]).astype(np.float32), np.ones(totals.shape, np.float32)
     for _ in range(_STEPS // 10):
-        factors = (found + _SHRINKAGE) / (probabilities.T @ (weights / (probabilities @ factors)) + _SHRINKAGE)
-    return factors * np.bincount(labels)[:, None] / found.clip(1e-3)
+        factors[:] = (sizes + _SHRINKAGE) / (probabilities.T @ (weights / (probabilities @ factors)) + _SHRINKAGE)
+    return factors
 
 
 def _likeliest(likelihoods: np.ndarray, factors: np.ndarray, weights: np.ndarray) -> np.ndarray:
