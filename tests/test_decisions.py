@@ -207,6 +207,7 @@ def test_a_class_outlives_its_last_image(frozen, folder, tmp_path):
     assert "rose" not in model.classes and model.info()["classes"][-1] == {
         "name": "rose",
         "images": 0,
+        "description": None,
         "former_names": ["pink"],
         "recall": None,
     }

@@ -186,6 +186,7 @@ def test_other_refusals(knowing, frozen):
         with pytest.raises(TailwiseError, match="without a text tower"):
             tailwise.train(DATA, **settings).find(TEST[0], text="red")
     model = tailwise.train(DATA, describe={"grean": "yellow"}, new_class="grean", **knowing)
+    assert model.extend(describe={"Greet": "a greet thing"}).classes[-1] == "Greet"
     with pytest.raises(TailwiseError, match="nothing to learn"):
         model.extend()
     with pytest.raises(TailwiseError, match="grean have only their descriptions"):

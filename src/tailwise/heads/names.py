@@ -19,7 +19,7 @@ _SCALE, _TOP = 112, 5  # logits for a unit of cosine, as SigLIP has it; and the 
 _SMALL = 3  # a class of so many images is half way from a large one to none
 _SCATTER = 2.5  # how far images lie from their class's mean, over how far that lies from the others, in squares
 _LEAST_FIT, _LEAST_CHANCE, _USUAL_CHANCE, _LEAST_TRUST = 0.15, 0.04, 0.07, 0.25
-_VOUCHING = 5.0  # a name's score that shows an image to be of its class, however far it lies from the others
+_PLAIN_FIT, _OF_LEAD = 10.0, 0.8  # what a text's own logit must reach to vouch for an image
 _COMPARED = 256  # classes, to see how well names fit by chance
 # The weights of the `terms` where no held-out image says otherwise: among large classes, and among classes of one.
 _AMONG_LARGE, _AMONG_LONE = np.array([[1.0, 0.3, 0.5, 0.3, 0.0, 1.5, 0.0], [0.4, 0.6, 0.5, 0.3, 0.0, 1.5, 0.0]])
@@ -59,6 +59,7 @@ class Prior:
     chosen: np.ndarray  # each class's place among the words, or -1
     trust: np.ndarray  # the chance that its text describes it
     rows: np.ndarray
+    shared: np.ndarray  # what was taken off each of them
     centre: np.ndarray
     counts: np.ndarray
     lead: float  # the score that a trusted name gives its own images
@@ -76,13 +77,14 @@ class Prior:
         chosen, rows, trust = np.full(len(counts), -1), np.zeros_like(means), np.zeros(len(counts))
         chosen[named] = best_first[firsts]
         # What all the names share says nothing of any one. A lone name has only the images' centre to stand against.
-        rows[named] = vectors[chosen[named]] - vectors[chosen[named]].mean(0) * (len(named) > 1)
+        shared = vectors[chosen[named]].mean(0) * (len(named) > 1)
+        rows[named] = vectors[chosen[named]] - shared
         trust[named], judged = 1, named[has_images[named]]
         if len(judged):
             trust[judged] = _trust(_unit(rows[judged]), towards[judged], clarity[judged])
         rows *= _SCALE / length
         lead = np.average((rows * (means - centre)).sum(1)[has_images], weights=trust[has_images] + 1e-12)
-        return cls(chosen, trust, rows, centre, counts, max(0, float(lead)))
+        return cls(chosen, trust, rows, _SCALE / length * shared, centre, counts, max(0, float(lead)))
 
     @property
     def _smallness(self) -> np.ndarray:
@@ -119,9 +121,9 @@ class Prior:
     def layer(self, weights: np.ndarray, units: float) -> Names:
         """It leaves the head's logits on their own scale."""
         (slopes, constants), weights = self._factors(), weights / (weights[0] * units)
-        rows, described = (slopes @ weights[1:3])[:, None] * self.rows, self.rows[self.counts == 0]
+        rows, described = (slopes @ weights[1:3])[:, None] * self.rows, self.rows[self.counts == 0] + self.shared
         bias = constants @ weights[3:] - rows @ self.centre
-        least = _VOUCHING + described @ self.centre
+        least = np.full(len(described), max(_PLAIN_FIT, self.shared @ self.centre + _OF_LEAD * self.lead))
         return Names(weight=rows, bias=bias, has_images=self.counts > 0, described=described, least=least)
 
 

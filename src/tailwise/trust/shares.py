@@ -40,7 +40,7 @@ def estimate(held: Answers, shift: np.ndarray, logits: np.ndarray) -> tuple[np.n
         temperature = calibration.fit_temperature(*map(torch.from_numpy, (known, labels, biases)))
         factors[is_scored, :draws] = _factors(_probabilities(known / temperature + prior), labels, weights[:, :draws])
     likelihoods = _probabilities(logits / temperature + shift)
-    shares = _likeliest(likelihoods, factors.astype(np.float32), _weights(len(logits), rng))
+    shares = _likeliest(likelihoods, factors.astype(np.float32), rng)
     ends = np.quantile(shares[:, 1:], [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=1)
     return shares[:, 0], np.stack([np.minimum(ends[0], shares[:, 0]), np.maximum(ends[1], shares[:, 0])], 1)
 
@@ -66,10 +66,13 @@ def _factors(probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray)
     return factors
 
 
-def _likeliest(likelihoods: np.ndarray, factors: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    shares, weights = np.full_like(factors, 1 / len(factors)), weights / weights.sum(0)
+def _likeliest(likelihoods: np.ndarray, factors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each class starts with Jeffreys's half an image, or a small batch would rule out one that it may well have."""
+    weights, extra = _weights(len(likelihoods), rng), rng.gamma(0.5, size=factors.shape).astype(np.float32)
+    extra[:, 0], shares = 0.5, np.full_like(factors, 1 / len(factors))
+    weights, extra = weights / weights.sum(0), extra / len(likelihoods)
     for _ in range(_STEPS):
-        before, scaled = shares, shares * factors
+        before, scaled = shares, (shares + extra) * factors
         shares = (scaled * (likelihoods.T @ (weights / (likelihoods @ scaled)))).clip(1e-12)
         if np.abs(shares - before).max() < _SETTLED:
             break

@@ -1,5 +1,6 @@
 """Giving each class its words: its description, its name and its former names."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
@@ -23,7 +24,10 @@ def matched(
     allowed: Collection[str],
     ignored: Sequence[str] = (),
 ) -> dict[str, str]:
-    """Under the names of the `classes`. Any other is a new class, unless it looks like a slip and is not `allowed`."""
+    """Under the names of the `classes`. Any other is a new class.
+
+    One that looks like a slip is refused, unless it is `allowed` or its description spells it the same way.
+    """
     result: dict[str, str] = {}
     for typed, text in given.items():
         found = names.among(classes, [typed])
@@ -33,7 +37,8 @@ def matched(
         if result.setdefault(name, text) != text:
             raise TailwiseError(f"The class {name!r} has two descriptions. Keep one.")
     new = [name for name in result if name not in classes]
-    typos.check_names(dict.fromkeys(new, 0), classes, names.among(new, allowed))
+    repeated = [name for name in new if re.search(rf"\b{re.escape(words.plain(name))}s?\b", words.plain(result[name]))]
+    typos.check_names(dict.fromkeys(new, 0), classes, [*names.among(new, allowed), *repeated])
     names.warn_of([*classes, *new], new)
     return result
 

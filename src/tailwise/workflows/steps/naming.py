@@ -67,9 +67,11 @@ class Named(Refit):
         )
         network = fit.network.regrouped(shares)
         network.names = ranks.gathered(self.blend.layer())[0]
-        log.info(f"The names of {np.sum(self.blend.prior.trust > 0.5):,} of {known + more:,} classes are trusted.")
+        log.info(
+            f"The names of {np.sum(self.blend.prior.trust[:known] > 0.5):,} of {known:,} classes fit their images."
+        )
         if more:
-            log.warning(f"No image could validate what was learnt from words alone: {some(self.classes[known:])}.")
+            log.warning(f"Learnt from words alone, which no cross-validation can check: {some(self.classes[known:])}.")
         counts = fit.learnt_counts and (*fit.learnt_counts, *[0] * more)
         return Fit(network, fit.remembered, np.pad(fit.levels, (0, more)), counts)
 
