@@ -76,7 +76,7 @@ def from_cache(trained, items, hardware):
     vectors = torch.from_numpy(trained.encoder.load(listing, hardware, strict=True).examples().values())
     with torch.no_grad():
         response = trained.of_stored().respond(vectors)
-    yield Block(list(map(str, paths)), np.zeros(0), [None] * len(paths), np.zeros(0)), response
+    yield Block(list(map(str, paths)), np.zeros(0), [None] * len(paths), np.zeros(0), [None] * len(paths)), response
 
 
 @mock.patch.object(predict, "responses", from_cache)

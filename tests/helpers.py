@@ -189,7 +189,7 @@ def advice(data, root, **reading):
     with pytest.raises(TailwiseError) as refusal:
         pairs(data, root, **reading)
     offered = re.findall(
-        r"--(label-column|path-column|split-column|label-depth|ignore-label) (\w+)", str(refusal.value)
+        r"--(label-column|path-column|split-column|label-depth|ignore-label) (\w+(?:,\w+)*)", str(refusal.value)
     )
     return [{flag.replace("ignore-label", "ignore-labels").replace("-", "_"): value} for flag, value in offered]
 

@@ -16,7 +16,7 @@ from PIL import Image
 import tailwise
 from tailwise import TailwiseError
 from tailwise.common import files
-from tailwise.data.listing import stamp_files
+from tailwise.data.shelves import stamp_files
 from tailwise.engine.hardware import Hardware
 from tests.helpers import QUICK, colours, contents, write_folders
 

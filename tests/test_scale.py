@@ -19,7 +19,7 @@ from tailwise.common import arrays, progress, ranks
 from tailwise.data.features import Features
 from tailwise.data.images import survey
 from tailwise.data.images.fingerprints import FINGERPRINT
-from tailwise.data.listing import Shelf
+from tailwise.data.shelves import Shelf
 from tailwise.store import catalogues, parts
 from tests.helpers import QUICK, assert_same_model, colours, weights, write_folders
 

@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 
 from tailwise import TailwiseError
+from tailwise.data.readers import read_splits
+from tailwise.settings import Reading
 from tests.helpers import QUICK_FLAGS, advice, pairs, touch
 
 PETS = {"a.jpg": "cat", "b.jpg": "cat", "c.jpg": "dog", "d.jpg": "dog"}
@@ -127,11 +129,6 @@ def test_the_folders_of_a_tables_images_mark_splits_too(tmp_path):
     assert list(pairs(tmp_path / "a.csv", tmp_path, label_column="label")) == ["all"]
 
 
-def test_a_one_hot_row_with_several_ones_is_refused_by_name(table):
-    with pytest.raises(TailwiseError, match=r"line 4: c\.jpg is marked as 'cat' and 'dog'"):
-        pairs(*table("filename, cat, dog", "{0}, {2}, {3}", "1110", "0011"))
-
-
 def test_a_one_hot_table_with_a_total_or_a_stray_cell(table):
     path, root = table("filename,cat,dog", "{0},{2}.0e0,{3}", "1100", "0011")
     path.write_text(path.read_text() + "\nTotal,2,2")
@@ -147,8 +144,7 @@ def test_label_studios_export(tmp_path):
     assert pairs(tmp_path / "export.json", tmp_path) == {"all": PETS}
     rows[1]["choice"] = {"choices": ["cat", "dog"]}
     (tmp_path / "export.json").write_text(json.dumps(rows))
-    with pytest.raises(TailwiseError, match="record 2: an image needs one label"):
-        pairs(tmp_path / "export.json", tmp_path)
+    assert read_splits(tmp_path / "export.json", Reading())["all"].label_sizes == {"cat": 2, "dog": 3}
 
 
 def test_a_workbooks_sheets_may_be_splits(tmp_path):

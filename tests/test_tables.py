@@ -70,7 +70,6 @@ def test_a_split_column(read):
             "no column 'camera'. Its columns are: 1 path \\(b\\); 2 label",
         ),
         ("path,label,label\nb,cat,dog", {}, "--label-column 2 or --label-column 3"),
-        ("path,label\nb,cat\nb,dog", {}, "line 3: b.PNG is labelled both"),
         ("path,label\nb,big, old dog", {}, "line 2: there are more cells"),
         ('path,label\nb,"cat\n007,cat\n', {}, "quote missing"),
         ("path,label\nx,cat\ny,dog", {}, "--images FOLDER"),

@@ -60,6 +60,11 @@ class Model(Answering):
         return list(self._trained.classes)
 
     @property
+    def has_several_labels(self) -> bool:
+        """Whether it gives an image any number of its classes, and not just one."""
+        return self._trained.has_several_labels
+
+    @property
     def counts(self) -> dict[str, int]:
         """How many images each class has been trained on."""
         return dict(zip(self._trained.classes, self._trained.counts.tolist(), strict=True))
@@ -184,7 +189,7 @@ class Model(Answering):
                 _texts(new_class),
                 words,
                 relearn=relearn,
-                needs_groups="group_column" in settings,
+                needs_groups=bool(settings.keys() & {"group_column", "group_pattern"}),
             )
         return Model(trained, resolved.settings, destination.path)
 

@@ -15,6 +15,7 @@ from tailwise.catalogue import columns
 from tailwise.catalogue.columns import Columns
 from tailwise.catalogue.samples import Samples
 from tailwise.common import arrays
+from tailwise.data.images.crops import WHOLE_IMAGE
 from tailwise.data.images.fingerprints import GRAIN_STEPS
 
 _MOST_BITS = 0.25  # the share, of the bits that either sketch has set, in which two copies may differ
@@ -75,16 +76,26 @@ def numbers_of(marks: Columns) -> tuple[np.ndarray, np.ndarray]:
 
 
 def alike(marks: Columns) -> np.ndarray:
-    """A number for each image that its near-duplicates share."""
-    return numbers_of(marks)[1]
+    """A number for each image that its near-duplicates share, and the other boxes of its file."""
+    return _by_file(marks, numbers_of(marks)[1])
+
+
+def _by_file(marks: Columns, pictures: np.ndarray) -> np.ndarray:
+    if (marks["box"] == WHOLE_IMAGE).all():
+        return pictures
+    by_file = equal(marks["content"])
+    files, joined = components(len(marks), by_file), components(len(marks), by_file, equal(pictures + 1))
+    # One box that is like another's can chain any number of images together, which no split could then part.
+    sizes = np.bincount(joined[np.unique(files, return_index=True)[1]])
+    return np.unique(np.where(sizes[joined] > _CROWD, len(marks) + files, joined), return_inverse=True)[1]
 
 
 def numbered(samples: Samples) -> Samples:
     """With the columns "copy" and "picture", unless it has them."""
     if (samples["picture"] >= 0).all():
         return samples
-    copy, picture = numbers_of(samples.table.select(samples.own_order))
-    return samples.marked(samples.own_order, copy=copy, picture=picture)
+    copy, picture = numbers_of(ordered := samples.table.select(samples.own_order))
+    return samples.marked(samples.own_order, copy=copy, picture=_by_file(ordered, picture))
 
 
 def _are_near(words: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
@@ -188,7 +199,7 @@ def are_learnt(images: Samples, samples: Samples) -> np.ndarray:
 
 
 def of(marks: Columns, among: Columns) -> tuple[np.ndarray, np.ndarray]:
-    """Masks of `among`: the images that `marks` are, with their copies; and the others that are near-duplicates."""
+    """Masks of `among`: the images that `marks` are, with their copies and boxes; and other near-duplicates."""
     exact, distinct, near = _sets(among.joined(marks, _ALL))
     is_asked = np.isin(np.arange(len(distinct)), exact[len(among) :])
     is_near = np.isin(near, near[is_asked])
@@ -196,4 +207,6 @@ def of(marks: Columns, among: Columns) -> tuple[np.ndarray, np.ndarray]:
     links = [pair for rows in sets for pair in _resaved(distinct, rows, is_asked)]
     copy = components(len(distinct), np.array(links, dtype=np.int64).reshape(-1, 2))
     is_copy = np.isin(copy, copy[is_asked])
-    return is_copy[exact[: len(among)]], (is_near & ~is_copy)[exact[: len(among)]]
+    files = marks["content"][(marks["box"] == WHOLE_IMAGE).all(1) & (marks["content"] != b"")]
+    is_meant = is_copy[exact[: len(among)]] | np.isin(among["content"], files)
+    return is_meant, is_near[exact[: len(among)]] & ~is_meant

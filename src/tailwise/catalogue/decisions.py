@@ -77,9 +77,8 @@ class Decisions:
 
     def under_todays_names(self, listing: Listing) -> Listing:
         """The images of a class that was dropped keep their label."""
-        meanings = zip(listing.classes, map(self.todays, listing.classes), strict=True)
-        classes = tuple(name if is_dropped else today for name, (today, is_dropped) in meanings)
-        return replace(listing, classes=classes).with_classes(list(dict.fromkeys(classes)))
+        meanings = {name: self.todays(name) for name in listing.label_sizes}
+        return listing.renamed({name: today for name, (today, is_dropped) in meanings.items() if not is_dropped})
 
     def with_classes(self, more: Iterable[str]) -> Self:
         return replace(self, classes={**self.classes, **{name: self.classes.get(name, "") for name in more}})
@@ -113,8 +112,9 @@ class Decisions:
         """The digests that stand against some of the rows."""
         if not self.barred:
             return {}
-        keys = zip(samples.ids.tolist(), samples["whole"].tolist(), samples["pixels"].tolist(), strict=True)
-        found = ([digest for digest in map(self.digest, own) if digest in self.barred] for own in keys)
+        marks = samples.ids, samples["content"].astype("S16"), samples["whole"], samples["pixels"]  # a box's file too
+        keys = zip(*(column.tolist() for column in marks), strict=True)
+        found = ([digest for digest in map(self.digest, dict.fromkeys(own)) if digest in self.barred] for own in keys)
         return {row: digests for row, digests in enumerate(found) if digests}
 
     def lifting(self, digests: Iterable[bytes]) -> Self:

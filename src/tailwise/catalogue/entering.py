@@ -36,7 +36,7 @@ def enter(new: Samples, old: Samples | None, phase: int, *, keep_copies: bool = 
     classes = both.select(settling.is_kept).learnt_classes()
     rows = np.flatnonzero(settling.is_kept & both.rows_of(classes))
     kept = replace(both, classes=classes).select(rows)
-    kept = copies.numbered(kept.marked(name=_unique(kept["name"])))
+    kept = copies.numbered(kept.marked(name=unique(kept["name"])))
     return Entered(kept, (rows >= first) & kept.is_learnt, settling.earlier[rows], len(settling.corrected))
 
 
@@ -99,7 +99,7 @@ class _Settling:
             )
 
 
-def _unique(names: np.ndarray) -> np.ndarray:
+def unique(names: np.ndarray) -> np.ndarray:
     """So that a row of a review names one image."""
     taken, result = dict[str, int](), []
     for name in names.tolist():

@@ -11,6 +11,7 @@ from tailwise.catalogue.samples import Samples
 from tailwise.common.errors import TailwiseError
 from tailwise.data.images.depth import Unreadable
 from tailwise.data.images.pictures import to_picture
+from tailwise.data.listing import Item
 from tailwise.settings import Framing
 
 Box = Callable[[int, int, np.random.Generator], tuple[int, int, int, int]]  # from a width and a height, as Pillow's
@@ -26,11 +27,14 @@ class Originals:
 
     def crops(self, slots: np.ndarray, squares: np.ndarray, box: Box, rng: np.random.Generator) -> np.ndarray:
         """Where an original is gone, as an earlier phase's may be, its stored square stands in."""
-        found = {row: item.content for row, item in self._samples.fetch(self._rows[slots])}
+        found = dict(self._samples.fetch(self._rows[slots]))
         contents = [found.get(row, square) for row, square in zip(self._rows[slots].tolist(), squares, strict=True)]
 
-        def crop(content: object, own: np.random.Generator) -> np.ndarray:
-            picture, resampling = to_picture(content, self._framing), self._framing.interpolation.upper()
+        def crop(content: Item | np.ndarray, own: np.random.Generator) -> np.ndarray:
+            picture = (
+                to_picture(content.read(), self._framing) if isinstance(content, Item) else Image.fromarray(content)
+            )
+            resampling = self._framing.interpolation.upper()
             part = picture.crop(box(*picture.size, own))
             return np.asarray(part.resize((self._framing.image_size,) * 2, Image.Resampling[resampling]))
 

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -12,11 +13,12 @@ import numpy as np
 from tailwise.catalogue import columns
 from tailwise.catalogue.columns import NO_NAMES, Columns
 from tailwise.data.examples import Examples
+from tailwise.data.images.crops import WHOLE_IMAGE
 from tailwise.data.images.fingerprints import FINGERPRINT
-from tailwise.data.listing import Item, Listing
+from tailwise.data.listing import Boxes, Item, Listing
+from tailwise.data.tags import NO_LABEL, UNASKED, YES, Marks, rarest, states_of
 
 LEARNT, HELD_OUT, IN_CONFLICT = range(3)  # only the first counts towards a class; the last came under two labels
-WHOLE_IMAGE = (0, 0, 1, 1)
 MARKS = FINGERPRINT.names or ()
 # Each column's type, and its value where nothing is known.
 SAVED: dict[str, tuple[Any, Any]] = {
@@ -24,6 +26,7 @@ SAVED: dict[str, tuple[Any, Any]] = {
     "box": (("f4", 4), WHOLE_IMAGE),  # left, top, right and bottom, as shares of the image's sides
     "name": (object, ""),  # relative to the data that it came with, and unique
     "label_set": (object, NO_NAMES),
+    "asked": (object, NO_NAMES),  # where an image may have several labels: those that it is known to have or to lack
     "former_labels": (object, NO_NAMES),  # those that it had before, under today's names
     "groups": (object, NO_NAMES),  # several, if copies of it came in several
     "phase": ("i4", 0),  # counted from 1
@@ -66,7 +69,10 @@ class Samples:
             source=np.broadcast_to(columns.objects([listing.source]), len(rows)),
             position=rows,
         )
-        return cls(examples.classes, table, examples)
+        if isinstance(listing.source, Boxes):
+            table = table.with_(box=listing.source.shares[rows])
+        samples = cls(examples.classes, table, examples)
+        return samples.with_states(listing.tags.names, listing.tags.states[rows]) if listing.tags else samples
 
     def __len__(self) -> int:
         return len(self.table)
@@ -92,6 +98,27 @@ class Samples:
         """The same as positions in `classes`, or -1."""
         position = {frozenset([name]): label for label, name in enumerate(self.classes)}
         return np.array([position.get(names, -1) for names in self["label_set"].tolist()], dtype=np.int64)
+
+    @cached_property
+    def states(self) -> np.ndarray:
+        """Where an image may have several labels: YES, NO or UNASKED for each sample and class."""
+        cells = list(map(Marks, self["label_set"].tolist(), self["asked"].tolist()))
+        places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
+        return states_of(list(places), self.classes)[np.array([places[cell] for cell in cells], dtype=np.int64)]
+
+    def with_states(self, classes: Sequence[str], states: np.ndarray) -> Self:
+        distinct, back = np.unique(states, axis=0, return_inverse=True)
+        label_set, asked = (
+            columns.objects(frozenset(compress(classes, row)) for row in mask)[back]
+            for mask in (distinct == YES, distinct != UNASKED)
+        )
+        return replace(self, classes=tuple(classes), table=self.table.with_(label_set=label_set, asked=asked))
+
+    def by_rarest(self) -> Self:
+        """The same images under one label each, their rarest, for all that deals, samples or measures by class."""
+        strata, labels = np.unique(rarest(self.states), return_inverse=True)
+        classes = tuple([*self.classes, NO_LABEL][stratum] for stratum in strata)
+        return replace(self, classes=classes, table=self.table.with_(label_set=columns.sets_of(classes)[labels]))
 
     @property
     def is_learnt(self) -> np.ndarray:

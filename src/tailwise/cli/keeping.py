@@ -9,6 +9,8 @@ from typer import Argument, Option
 import tailwise
 from tailwise.cli import spreadsheet, tables
 from tailwise.cli.options import (
+    CHANNELS,
+    GROUPS,
     READING,
     STRICT,
     TEST,
@@ -31,7 +33,7 @@ from tailwise.common.progress import log
 from tailwise.loading import load_model
 
 
-@with_flags(TEST | READING)
+@with_flags(TEST | READING | GROUPS | CHANNELS | STRICT)
 def inspect(data: Data, as_json: Json = False, **given: Any) -> None:
     """Count the classes, and find missing, broken and repeated images."""
     findings = tailwise.inspect(data, **given)
@@ -87,7 +89,7 @@ def edit(
         log.info(f"{model} still holds those images' data, as does any other earlier version. Delete those.")
 
 
-@with_flags(READING | STRICT)
+@with_flags(READING | GROUPS | STRICT)
 def calibrate(
     model: AnyModel,
     out: Out,

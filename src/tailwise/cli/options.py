@@ -13,7 +13,7 @@ from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
 from tailwise.common.toml import as_key
 
-_DATA = "A folder of images, a table (CSV, Excel, JSON, Parquet, 'path label' lines), cifar10, cifar100 or food101."
+_DATA = "A folder or archive of images, a table, a data set such as COCO or YOLO, cifar10, cifar100 or food101."
 Data = Annotated[str, Argument(metavar="DATA", help=_DATA)]
 ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A model's folder.")]
 # Text, since a Path would drop the "./" that tells a folder from a repository.
@@ -53,7 +53,11 @@ READING: Flags = {
         list[str],
         Option(metavar="COLUMN", help="The table's files or ids, by name or number. Repeat it for folder, then file."),
     ),
-    "label_column": (str, Option(metavar="COLUMN", help="The table's labels.")),
+    "label_column": (str, Option(metavar="COLUMN", help="The table's labels, or a,b,c for columns of yes and no.")),
+    "label_separator": (str, Option(metavar="S", help="What stands between an image's labels: |, space or none.")),
+    "several_labels": (bool, Option("--several-labels", help="An image may have any number of labels.")),
+    "whole_images": (bool, Option("--whole-images", help="Take each image with all its labels, and not its boxes.")),
+    "exclude": (list[str], Option(metavar="GLOB", help="Files or folders to leave out. May be repeated.")),
     "split_column": (str, Option(metavar="COLUMN", help="The table's splits, or none to ignore all splits.")),
     "label_depth": (int, Option(metavar="N", help="The level of nested folders that names the classes, from 1.")),
     "exact_labels": (bool, Option("--exact-labels", help="Keep labels apart that differ only in case or spacing.")),
@@ -67,8 +71,10 @@ STRICT: Flags = {
     "skip_unreadable": (bool, Option("--skip-unreadable", help="Go on, however many images are unreadable.")),
 }
 GROUPS: Flags = {
-    "group_column": (str, Option(metavar="COLUMN", help="Images that belong together, as of one camera or patient."))
+    "group_column": (str, Option(metavar="COLUMN", help="Images that belong together, as of one camera or patient.")),
+    "group_pattern": (str, Option(metavar="REGEX", help="The same, found in each image's path.")),
 }
+CHANNELS: Flags = {"channels": (str, Option(metavar="1,2,3", help="The bands to take as red, green and blue."))}
 # Unless given, each is left to the recipe.
 TRAINING: Flags = {
     **TEST,
@@ -95,6 +101,7 @@ TRAINING: Flags = {
         ),
     ),
     **GROUPS,
+    **CHANNELS,
     "keep_copies": (bool, Option("--keep-copies", help="Learn and score every image, even copies and known ones.")),
     "memory": (int, Option(metavar="PER_CLASS", help="Training images that the model keeps, for extending.")),
     "memory_budget": (int, Option(metavar="TOTAL", help="The same, as a total over all classes.")),

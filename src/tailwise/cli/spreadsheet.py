@@ -14,6 +14,7 @@ from tailwise.common import files
 from tailwise.common.errors import TailwiseError
 from tailwise.common.escaping import for_spreadsheet, for_terminal, for_workbook
 from tailwise.common.progress import log
+from tailwise.data.images import crops
 
 if TYPE_CHECKING:
     from tailwise.serving.answering import Prediction
@@ -89,18 +90,21 @@ def of_predictions(predictions: Iterable["Prediction"], top_k: int, classes: Seq
     header = ["path", "label", "confidence", "error"]
     header += [f"{column}_{rank}" for rank in range(2, top_k + 1) for column in ("label", "confidence")]
     count = failed = unknown = 0
+    has_boxes = False
     for count, prediction in enumerate(predictions, 1):
         if count == 1:
-            yield header + [f"probability_{name}" for name in classes]
+            has_boxes = prediction.box is not None
+            yield header + [f"probability_{name}" for name in classes] + ["left", "top", "right", "bottom"] * has_boxes
         others = [cell for pair in prediction.top[1:top_k] for cell in pair] or [""] * (2 * top_k - 2)
         shares = dict(prediction.top)
         yield [
-            prediction.path,
+            prediction.path if has_boxes else crops.named(prediction.path or "", prediction.box),
             prediction.label,
             prediction.confidence,
             prediction.error,
             *others,
             *(shares.get(name, "") for name in classes),
+            *(prediction.box or crops.WHOLE_IMAGE if has_boxes else ()),
         ]
         failed, unknown = failed + (prediction.error is not None), unknown + prediction.unknown
     if failed == count:

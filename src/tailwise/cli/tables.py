@@ -47,6 +47,32 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) -
 
 
 def scores(title: str, about: Mapping[str, Any]) -> None:
+    (_of_tags if "mean_average_precision" in about else _of_classes)(title, about)
+    if unscored := [name for name, row in about["classes"].items() if not row["support"]]:
+        say(f"Classes with no image to score: {some(unscored, 10)}.")
+    if about.get("turned_away"):
+        say(f"predict answers 'unknown' for {about['turned_away']:.1%} of these images, which count as missed.")
+    if about.get("scored_learnt_images"):
+        say("The model has learnt some or all of these images, which flatters the scores.")
+    elif about.get("already_learnt"):
+        say(f"Left out, because the model has learnt them: {about['already_learnt']:,} images.")
+
+
+def _of_tags(title: str, about: Mapping[str, Any]) -> None:
+    names = {"mean_average_precision": "mean average precision", "macro_f1": "macro F1", "accuracy": "all labels right"}
+    ranges = {key: " to ".join(map(_percent, about["intervals"].get(key) or ())) for key in names}
+    table([title, "", "95% interval"], [(name, about[key], ranges[key]) for key, name in names.items()])
+    scored = sorted(
+        (entry for entry in about["classes"].items() if entry[1]["support"]), key=lambda e: e[1]["average_precision"]
+    )
+    keys = "training_count", "support", "average_precision", "precision", "recall"
+    table(
+        ["Weakest labels" if scored[_WEAKEST:] else "Label", "trained on", "scored", "average precision", *keys[3:]],
+        [(name, *(row[key] for key in keys)) for name, row in scored[:_WEAKEST]],
+    )
+
+
+def _of_classes(title: str, about: Mapping[str, Any]) -> None:
     rows = [(name.replace("_", " "), about[name]) for name in _HEADLINES]
     rows.append(("macro F1", about["macro_f1"]))
     rows += [(f"{group} ({meaning})", about["groups"][group]) for group, meaning in _GROUPS.items()]
@@ -69,14 +95,6 @@ def scores(title: str, about: Mapping[str, Any]) -> None:
         ],
         [(name, *(row.get(key) for key in keys)) for name, row in weakest],
     )
-    if unscored := [name for name, row in about["classes"].items() if not row["support"]]:
-        say(f"Classes with no image to score: {some(unscored, 10)}.")
-    if about.get("turned_away"):
-        say(f"predict answers 'unknown' for {about['turned_away']:.1%} of these images, which count as missed.")
-    if about.get("scored_learnt_images"):
-        say("The model has learnt some or all of these images, which flatters the scores.")
-    elif about.get("already_learnt"):
-        say(f"Left out, because the model has learnt them: {about['already_learnt']:,} images.")
 
 
 def run(metrics: Mapping[str, Any], first: str = "test") -> None:
@@ -169,6 +187,7 @@ def inspection(findings: Mapping[str, Any]) -> None:
         "Missing files": findings["missing"],
         "Unreadable files": [f"{file['path']}: {file['error']}" for file in findings["unreadable"]],
         "Images without a label": findings["unlisted"],
+        "Other files that are not used": sorted(set(findings["unused"]) - set(findings["unlisted"])),
     }
     for key in ("duplicates_across_splits", "duplicates_within_splits", "conflicting_labels"):
         lists[key.replace("_", " ").capitalize()] = [

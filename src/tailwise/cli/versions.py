@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Exit, Option
 
@@ -15,6 +15,12 @@ if TYPE_CHECKING:
     from tailwise.workflows.compare import Comparison, Difference
 
 _LISTED, _CLASSES = 10, 30
+_HEADLINES = {
+    "balanced_accuracy": "balanced accuracy",
+    "accuracy": "accuracy",
+    "mean_average_precision": "mean average precision",
+    "macro_f1": "macro F1",
+}
 
 
 def info(model: ModelOrExport, as_json: Json = False) -> None:
@@ -97,13 +103,15 @@ def _comparison(found: "Comparison") -> None:
         )
 
     header = ["images", "old", "new", "change", "95% interval", ""]
+    are_several = "macro_f1" in found
+    overall = {key: cast("Difference", one) for key, one in found.items() if key in _HEADLINES}
     table(
         ["Overall", *header],
-        [row("balanced accuracy", found["balanced_accuracy"]), row("accuracy", found["accuracy"])[:-1]],
+        [row(_HEADLINES[key], one)[: 6 if key == "accuracy" else 7] for key, one in overall.items()],
     )
     classes = sorted(found["classes"].items(), key=lambda entry: (not entry[1]["is_worse"], entry[1]["change"]))
     table(
-        ["Recall" + ", the greatest losses" * (len(classes) > _CLASSES), *header],
+        [("F1" if are_several else "Recall") + ", the greatest losses" * (len(classes) > _CLASSES), *header],
         [row(*one) for one in classes[:_CLASSES]],
     )
     if added := found["new_classes"]:
@@ -111,9 +119,9 @@ def _comparison(found: "Comparison") -> None:
     for title, images in (("Broken", found["broken"]), ("Fixed", found["fixed"])):
         say(f"{title}: {len(images):,} images" + ", of which --json lists all" * (len(images) > _LISTED))
         for image in images[:_LISTED]:
-            say(f"  {image['path']}: {image['old']}, and now {image['new']}")
+            say(f"  {image['path']}: {image['old'] or 'no label'}, and now {image['new'] or 'no label'}")
     worse = [
-        *["overall"] * found["balanced_accuracy"]["is_worse"],
+        *["overall"] * any(one["is_worse"] for key, one in overall.items() if key != "accuracy"),
         *(f"for {name}" for name, one in classes if one["is_worse"]),
     ]
     say(f"NEW is clearly worse {some(worse)}." if worse else "NEW is not clearly worse, overall or for any class.")

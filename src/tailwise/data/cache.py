@@ -54,6 +54,6 @@ def _clear(kinds: Iterable[str]) -> None:
 
 
 def _key(item: Item) -> bytes:
-    if (key := fingerprints.of_file(item.content)) is None:
+    if (key := fingerprints.of_file(item.read())) is None:
         raise TailwiseError(f"Cannot open {item.name or 'an image'} as a file. Without it, clear the whole cache.")
     return key

@@ -7,9 +7,10 @@ from typing import Any
 
 from tailwise.common import files, progress
 from tailwise.data.images import fingerprints, ranges
+from tailwise.data.images.crops import Crop
 from tailwise.data.images.depth import Unreadable
 from tailwise.data.images.pictures import to_pixels
-from tailwise.data.listing import Listing
+from tailwise.data.listing import Boxes, Listing
 from tailwise.settings import Framing
 
 
@@ -17,12 +18,13 @@ def digest(listing: Listing) -> str:
     """Of the images, their order, their labels and their groups."""
     groups = None if listing.groups is None else listing.groups[listing.rows].tolist()
     about = [listing.classes, listing.labels.tolist(), groups, _of_images(listing)]
+    about += [listing.source.shares[listing.rows].tolist()] if isinstance(listing.source, Boxes) else []
     return hashlib.sha256(json.dumps(about).encode()).hexdigest()
 
 
 def _of_image(content: Any, framing: Framing) -> bytes | None:
     try:
-        is_file = isinstance(content, Path | bytes)
+        is_file = isinstance(content, Path | bytes | Crop)
         return fingerprints.of_file(content if is_file else to_pixels(content, framing).tobytes())
     except Unreadable:
         return None
@@ -39,7 +41,7 @@ def _of_images(listing: Listing) -> str:
         framing = ranges.fitted(framing, listing)
     with progress.bar("Reading images", len(listing)) as advance:
         for item in listing.source.fetch(listing.rows):
-            key = _of_image(item.content, framing)
+            key = _of_image(item.read(), framing)
             total.update(bytes.fromhex(key.decode()) if key else b"unreadable")
             advance(1)
     if stamp:

@@ -4,9 +4,7 @@ import contextlib
 import hashlib
 import io
 import os
-import sys
-import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
@@ -16,40 +14,20 @@ import numpy as np
 from tailwise.common import arrays
 from tailwise.common.errors import TailwiseError
 from tailwise.data import names
+from tailwise.data.images import crops
+from tailwise.data.images.crops import WHOLE_IMAGE, Box, Crop, Whole
 from tailwise.data.images.depth import Unreadable
+from tailwise.data.shelves import Shelf
+from tailwise.data.tags import NO_LABEL, YES, Marks, Tags, rarest
 
 MAX_CLASSES = 50_000
-SHELF_BYTES = 2**28
-_LARGEST_READ = 2**30
-
-
-class Shelf:
-    """Reads files, and keeps the first `room` bytes of them for whoever needs them next."""
-
-    def __init__(self, room: int = SHELF_BYTES) -> None:
-        self._room, self._kept, self._lock = room, dict[Path, bytes](), threading.Lock()
-
-    def read(self, path: Path) -> bytes | Path | Unreadable:
-        """A huge file is left for its decoder to read piece by piece."""
-        if (content := self._kept.get(path)) is not None:
-            return content
-        try:
-            with path.open("rb") as file:
-                if os.fstat(file.fileno()).st_size > _LARGEST_READ:
-                    return path
-                content = file.read()
-        except (OSError, ValueError) as error:
-            return Unreadable(getattr(error, "strerror", None) or str(error))
-        with self._lock:
-            if len(content) <= self._room:
-                self._kept[path], self._room = content, self._room - len(content)
-        return content
 
 
 class Item(NamedTuple):
     name: str  # what to call the image in messages and predictions
     content: Any  # a path, the bytes of a file, a Pillow image, an array or a tensor
     shelf: Shelf = Shelf(0)
+    box: Box | None = None  # if it comes from data with boxes
 
     def read(self) -> Any:
         """The content, with a file's bytes in place of its path."""
@@ -90,20 +68,6 @@ class Source(Protocol):
         """Text that changes whenever the images do, or None if there is no telling."""
 
 
-def stamp_files(paths: Iterable[Path]) -> str:
-    """Copying and unpacking can keep a file's size and the time of its last write, but not that of its last change."""
-    digest = hashlib.sha256()
-    for path in paths:
-        digest.update(bytes(path.absolute()))
-        with contextlib.suppress(OSError):  # a missing file is reported when it is decoded
-            status = path.stat()
-            digest.update(f" {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}\n".encode())
-            if sys.platform == "win32":  # where ctime is the time of creation
-                with path.open("rb") as file:
-                    digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
-
-
 @dataclass(frozen=True)
 class Files:
     paths: Sequence[Path]
@@ -120,7 +84,38 @@ class Files:
         return ["/".join(path[len(root) :] if root and path[: len(root)] == root else path[1:][-2:]) for path in paths]
 
     def stamp(self) -> str:
-        return stamp_files(self.paths)
+        return self.shelf.stamp(self.paths)
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """Each row is a box of one of the `files`, and those of one file follow each other."""
+
+    files: Files
+    places: np.ndarray  # of each row's file
+    shares: np.ndarray  # (N, 4) float32
+    aspects: np.ndarray  # for each file, as `Whole` has it
+
+    def fetch(self, rows: np.ndarray) -> Iterator[Item]:
+        for own in np.split(rows, np.flatnonzero(np.diff(self.places[rows])) + 1) if len(rows) else ():
+            image, boxes = next(self.files.fetch(self.places[own[:1]])), list(map(tuple, self.shares[own].tolist()))
+            if boxes == [WHOLE_IMAGE]:
+                yield image._replace(box=WHOLE_IMAGE)
+                continue
+            whole = Whole(image.read, boxes, self.aspects[self.places[own[0]]])
+            yield from (Item(image.name, Crop(whole, place, box), box=box) for place, box in enumerate(boxes))
+
+    def names(self, rows: np.ndarray) -> list[str]:
+        places, back = np.unique(self.places[rows], return_inverse=True)
+        files = self.files.names(places)
+        return [crops.named(files[place], box) for place, box in zip(back, self.shares[rows].tolist(), strict=True)]
+
+    def stamp(self) -> str:
+        return hashlib.sha256(self.files.stamp().encode() + self.places.tobytes() + self.shares.tobytes()).hexdigest()
+
+
+def files_of(source: Source) -> Files | None:
+    return source.files if isinstance(source, Boxes) else source if isinstance(source, Files) else None
 
 
 @dataclass(frozen=True)
@@ -181,24 +176,51 @@ class Labelled:
     def without_empty_classes(self) -> Self:
         return self.with_classes([name for name, count in zip(self.classes, self.counts, strict=True) if count])
 
-    def respelt(self, known: Sequence[str]) -> Self:
-        """With class names spelt as in `known` where they differ from those only in case or spacing."""
-        spelt = names.respell(self.classes, known)
-        return replace(self, classes=tuple(spelt)).with_classes(list(dict.fromkeys(spelt)))
-
 
 @dataclass(frozen=True)
 class Listing(Labelled):
+    """Where an image may have several labels, those are in `tags`, and its class is only the rarest of them."""
+
     source: Source
     groups: np.ndarray | None = None  # of each of the source's images, such as its camera or patient, or ""
+    tags: Tags | None = None  # likewise
 
     def at(self, rows: np.ndarray) -> Self:
         """Those of its images that are at these `rows` of the source."""
         return self.select(np.isin(self.rows, rows))
 
+    def with_tags(self, tags: Tags) -> Self:
+        strata, labels = np.unique(rarest(tags.states[self.rows]), return_inverse=True)
+        return replace(self, classes=tuple([*tags.names, NO_LABEL][one] for one in strata), labels=labels, tags=tags)
+
+    @property
+    def label_sizes(self) -> dict[str, int]:
+        """How many images have each label."""
+        if self.tags is None:
+            return self.sizes
+        return dict(zip(self.tags.names, (self.tags.states[self.rows] == YES).sum(0).tolist(), strict=True))
+
+    def renamed(self, spelling: Mapping[str, str | None]) -> Self:
+        """A label that becomes None is left out, and so are the images that can have no other."""
+        if self.tags is not None:
+            return self.with_tags(self.tags.renamed(spelling))
+        classes = [spelling.get(name, name) for name in self.classes]
+        kept = [name for name in dict.fromkeys(classes) if name is not None]
+        position = {name: label for label, name in enumerate(kept)}
+        labels = np.array([-1 if name is None else position[name] for name in classes], np.int64)[self.labels]
+        return replace(self, classes=tuple(kept), labels=labels).select(labels >= 0)
+
+    def respelt(self, known: Sequence[str]) -> Self:
+        """With labels spelt as in `known` where they differ from those only in case or spacing."""
+        return self.renamed(dict(zip(own := list(self.label_sizes), names.respell(own, known), strict=True)))
+
     @classmethod
     def of(cls, source: Source, labels: Iterable[object], order: Iterable[str] | None = None) -> Self:
         """One label per image of `source`. Images labelled None are left out. `order` fixes label order."""
+        labels = list(labels)
+        if any(isinstance(label, Marks) for label in labels):
+            rows = np.flatnonzero([label is not None for label in labels])
+            return cls((), np.zeros_like(rows), rows, source).with_tags(Tags.of(labels))
         spelt = [None if label is None else names.clean(label) for label in labels]
         used = {name for name in spelt if name is not None}
         if len(used) > MAX_CLASSES:

@@ -1,16 +1,22 @@
-"""Listing the files and the images below a folder."""
+"""Listing the files below a folder, and telling images from the rest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tailwise.data.images.pictures import EXTENSIONS
 
-IMAGE_SUFFIXES = (*EXTENSIONS, ".dng", ".cr2", ".nef", ".arw")  # raw files are listed, so that they are reported
+# These cannot be decoded. They are listed all the same, so that they are reported as a damaged image is.
+_UNREAD = ".dng .cr2 .cr3 .nef .arw .raf .orf .rw2 .jxl .psd .exr .nii .svs .ndpi .czi .nd2 .lif .fits"
+IMAGE_SUFFIXES = (*EXTENSIONS, *_UNREAD.split())
+
+
+def is_visible(name: str) -> bool:
+    return name[0] != "." and name.lower() not in ("__macosx", "thumbs.db", "desktop.ini")
 
 
 def visible(folder: Path) -> list[Path]:
-    entries = (path for path in folder.iterdir() if path.name[0] != "." and path.name != "__MACOSX")
-    return sorted(entries, key=lambda path: path.name)
+    return sorted((path for path in folder.iterdir() if is_visible(path.name)), key=lambda path: path.name)
 
 
 def is_image(path: Path) -> bool:
@@ -28,12 +34,8 @@ def files_in(folder: Path, *, skip_closed: bool = False, above: tuple[Path, ...]
             raise
 
 
-def images_in(folder: Path, *, skip_closed: bool = False) -> Iterator[Path]:
-    return filter(is_image, files_in(folder, skip_closed=skip_closed))
-
-
-def unlisted(listed: Sequence[Path]) -> list[Path]:
-    """The other images in the folders that `listed` lie in."""
-    folders, known = sorted({path.parent for path in listed}), set(listed)
-    beside = (path for folder in folders if folder.is_dir() for path in visible(folder))
-    return [path for path in beside if path not in known and is_image(path) and not path.is_dir()]
+def matching(name: str, patterns: Iterable[str]) -> list[str]:
+    """The `patterns` that fit a relative path, one of its folders, or its last parts, in any letter case."""
+    path = f"/{name.casefold()}/"
+    spelt = {pattern: pattern.casefold().replace("\\", "/").removeprefix("./").strip("/") for pattern in patterns}
+    return [pattern for pattern, own in spelt.items() if fnmatchcase(path, f"*/{own.removeprefix('**/')}/*")]

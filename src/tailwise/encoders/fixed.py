@@ -99,6 +99,8 @@ class Fixed(Encoder):
         """A digest of all that the embeddings depend on, but the range that is measured for deep images."""
         assert self.source is not None
         preprocessing = self.architecture.model_dump(include={*Framing.model_fields, "mean", "std", "bgr"})
+        if not preprocessing["channels"]:
+            del preprocessing["channels"]
         if preprocessing["pixel_range"] != "full":
             preprocessing |= {"pixel_range": "auto", "unit_floats": True}
         about = json.dumps([self.source.config, self.source.checksum, preprocessing], sort_keys=True)

@@ -143,6 +143,10 @@ def main_split(record: Mapping[str, Any]) -> str | None:
 
 def forecast(validation: Mapping[str, Any]) -> str:
     """What validation expects of new images, as a sentence."""
+    if (ranking := validation.get("mean_average_precision", False)) is not False:
+        return (
+            f"Validation forecasts a mean average precision of {ranking:.1%}." if ranking else "Nothing was validated."
+        )
     expected = f"{validation['balanced_accuracy']:.1%}"
     if len(both := validation.get("forecasts", {})) > 1:
         alike, new = (both[kind]["balanced_accuracy"] for kind in ("like_these", "new_scenes"))

@@ -21,6 +21,14 @@ class OperatingPoint(Options):
     boost: float = Field(ge=0)
 
 
+class LabelRule(Options):
+    """Where an image may have several labels: it gets this one if its logit reaches `cutoff`."""
+
+    slope: float = Field(gt=0)  # and the offset, from the logit to calibrated log-odds
+    offset: float
+    cutoff: float
+
+
 class Calibration(Options):
     """`learnt_counts` are how common the network's logits take each class to be; without them, equally."""
 
@@ -31,6 +39,7 @@ class Calibration(Options):
     operating_points: dict[str, OperatingPoint] = Field(default_factory=dict)
     class_limits: dict[str, float] = Field(default_factory=dict)  # wider ones, for images taken to be of these classes
     prior_share: float = Field(0.0, ge=0, le=1)  # how much of the correction for the classes' sizes is taken back
+    labels: dict[str, LabelRule] = Field(default_factory=dict)  # all of them, if an image may have several
 
     def limits(self, classes: Sequence[str]) -> np.ndarray:
         return np.array([max(self.limit or np.inf, self.class_limits.get(name, 0)) for name in classes])
@@ -48,7 +57,11 @@ class Calibration(Options):
         """Classes that are merged get the wider limit, and the higher recall."""
         limits = sorted(self.class_limits.items(), key=lambda entry: entry[1])
         points = sorted(self.operating_points.items(), key=lambda entry: entry[1].recall)
-        parts: dict[str, list[Any]] = {"class_limits": limits, "operating_points": points}
+        parts: dict[str, list[Any]] = {
+            "class_limits": limits,
+            "operating_points": points,
+            "labels": [*self.labels.items()],
+        }
         kept = {key: {names.get(n, n): value for n, value in part if n not in dropped} for key, part in parts.items()}
         return self.model_copy(update=kept)
 
@@ -82,13 +95,19 @@ class Novelty(nn.Module):
 
 class Verdict(NamedTuple):
     probabilities: Tensor
-    chosen: Tensor  # the best guess
+    chosen: Tensor  # the best guess, which is a mask of the classes where an image may have several
     is_far: Tensor  # whether the answer is unknown all the same
 
     @property
     def answers(self) -> np.ndarray:
         """The labels that the user gets, with -1 for unknown."""
         return np.where(self.is_far.numpy(), -1, self.chosen.numpy())
+
+    def finds(self, labels: np.ndarray) -> np.ndarray:
+        """Whether the user gets each image's label."""
+        if self.chosen.ndim == 1:
+            return self.answers == labels
+        return self.chosen.numpy()[np.arange(len(labels)), labels] & ~self.is_far.numpy()
 
 
 class Decision(nn.Module):
@@ -124,6 +143,33 @@ class Decision(nn.Module):
     def forward(self, logits: Tensor, distances: Tensor) -> Verdict:
         chosen = self.preferences(logits).argmax(1)
         return Verdict(self.evidence(logits).softmax(1), chosen, distances > self.limits[chosen])
+
+
+class Thresholds(Decision):
+    """The rule where an image may have several labels. Each is decided alone, and one limit holds for all."""
+
+    slopes: Tensor
+    cutoffs: Tensor
+
+    def __init__(
+        self, calibration: Calibration, classes: Sequence[str], counts: np.ndarray, prior: str | None = None
+    ) -> None:
+        if prior is not None:
+            raise TailwiseError("With several labels an image, each has its own threshold. Leave out --prior.")
+        super().__init__(calibration, classes, counts)
+        for name in ("slope", "offset", "cutoff"):
+            self.register_buffer(f"{name}s", torch.tensor([getattr(calibration.labels[c], name) for c in classes]))
+
+    def evidence(self, logits: Tensor) -> Tensor:
+        """Log-odds."""
+        return logits * self.slopes + self.offsets
+
+    def preferences(self, logits: Tensor) -> Tensor:
+        """All that reach 0 are chosen."""
+        return logits + self.boosts - self.cutoffs
+
+    def forward(self, logits: Tensor, distances: Tensor) -> Verdict:
+        return Verdict(self.evidence(logits).sigmoid(), self.preferences(logits) >= 0, distances > self.limits[0])
 
 
 class Response(NamedTuple):

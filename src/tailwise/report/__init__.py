@@ -28,6 +28,7 @@ def write(folder: Path) -> Path:
     with drawing(folder):
         records = schema.check(Records.read(folder))
         template, values = ("stream.html", _stream) if "phases" in records.metrics else ("run.html", _run)
+        template, values = ("tags.html", _tags) if schema.has_several_labels(records) else (template, values)
         return render(PAGES.get_template(template), folder, metrics=records.metrics, **values(records))
 
 
@@ -69,6 +70,18 @@ def _run(records: Records) -> dict[str, Any]:
         "recall_figure": len(rows) > figures.MOST_NAMES and figures.recall_by_size(rows),
         "curves": records.history and figures.learning_curves(records.history),
         "level_map": has_levels and figures.level_map(records.history, counts),
+    }
+
+
+def _tags(records: Records) -> dict[str, Any]:
+    split = main_split(records.metrics) or "validation"
+    rows = sorted(records.metrics[split]["classes"].items(), key=lambda entry: -entry[1]["training_count"])
+    return {
+        "split": split,
+        "scores": records.metrics[split],
+        "rows": rows,
+        "mistakes": records.mistakes,
+        "doubts": records.doubts,
     }
 
 

@@ -95,8 +95,32 @@ class _Doubt(BaseModel):
     thumbnail: str
 
 
+class _Label(_Class):
+    training_count: int
+    average_precision: float | None
+    interval: list[float] | None
+
+
+class _TagScores(BaseModel):
+    mean_average_precision: float | None
+    macro_f1: float | None
+    images: int
+    intervals: dict[str, list[float] | None]
+    classes: dict[str, _Label]
+
+
+class _Tags(_Metrics):
+    validation: _TagScores
+    test: _TagScores | None = None
+
+
+def has_several_labels(records: Records) -> bool:
+    return "images" in records.metrics
+
+
 def check(records: Records) -> Records:
-    _check(_Stream if "phases" in records.metrics else _Run, [records.metrics], METRICS)
+    kind = _Stream if "phases" in records.metrics else _Tags if has_several_labels(records) else _Run
+    _check(kind, [records.metrics], METRICS)
     _check(_Epoch, records.history, HISTORY)
     _check(_Mistake, records.mistakes, MISTAKES)
     _check(_Doubt, records.doubts, DOUBTS)

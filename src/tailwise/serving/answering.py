@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +11,11 @@ import numpy as np
 from tailwise.catalogue.decisions import Decisions
 from tailwise.catalogue.samples import Samples
 from tailwise.common.errors import TailwiseError
+from tailwise.data.images.crops import Box
 from tailwise.data.images.decode import Block
 from tailwise.data.listing import Item, Listing
 from tailwise.data.readers import unlabelled
+from tailwise.data.tags import SEPARATOR
 from tailwise.settings import Reading
 
 Folder = str | os.PathLike[str]
@@ -26,6 +29,10 @@ class Prediction:
     `path` is None for an image that was passed in memory. `top` has the `top_k` likeliest classes with their
     confidences, the chosen one first. If `unknown` is true the model gives no class, and `label` is "unknown";
     `confidence` and `top` still describe its best guess. `pandas.DataFrame` takes a list of these as it is.
+
+    `labels` has the answer's classes. Where an image may have several, `label` has them joined by "|", and
+    `confidence` is the chance that all of the answer is right. `box` is the left, top, right and bottom of what was
+    labelled, as shares of the image's sides, if it came with boxes.
     """
 
     path: str | None
@@ -34,33 +41,38 @@ class Prediction:
     error: str | None
     top: tuple[tuple[str, float], ...]
     unknown: bool = False
+    labels: tuple[str, ...] = ()
+    box: Box | None = None
 
 
 class Decided(NamedTuple):
     block: Block
     probabilities: np.ndarray
-    chosen: np.ndarray
+    chosen: np.ndarray  # each image's class or, where it may have several, a mask of them
     is_far: np.ndarray
 
     def predictions(self, classes: Sequence[str], top_k: int = 1, min_confidence: float = 0) -> Iterator[Prediction]:
-        ranking = -self.probabilities
-        ranking[np.arange(len(ranking)), self.chosen] = -2
-        best = np.argsort(ranking, kind="stable")[:, :top_k]
-        for row, (name, error) in enumerate(zip(self.block.names, self.block.errors, strict=True)):
+        is_chosen = self.chosen if self.chosen.ndim == 2 else self.chosen[:, None] == np.arange(len(classes))
+        best = np.lexsort((-self.probabilities, ~is_chosen))[:, :top_k]
+        confidences = np.where(is_chosen, self.probabilities, 1 - self.probabilities * (self.chosen.ndim == 2)).prod(1)
+        for row, (name, error, box) in enumerate(
+            zip(self.block.names, self.block.errors, self.block.boxes, strict=True)
+        ):
             if error is not None:
-                yield Prediction(name or None, None, None, error, ())
+                yield Prediction(name or None, None, None, error, (), box=box)
                 continue
             top = tuple((classes[label], float(self.probabilities[row, label])) for label in best[row])
-            unknown = bool(self.is_far[row]) or top[0][1] < min_confidence
-            label = word_for_unknown(classes) if unknown else top[0][0]
-            yield Prediction(name or None, label, top[0][1], None, top, unknown)
+            unknown = bool(self.is_far[row] or confidences[row] < min_confidence)
+            labels = () if unknown else tuple(compress(classes, is_chosen[row]))
+            label = word_for_unknown(classes) if unknown else SEPARATOR.join(labels)
+            yield Prediction(name or None, label, float(confidences[row]), None, top, unknown, labels, box)
 
 
 class Labels(NamedTuple):
     """What `predict` gives for labelled images."""
 
     images: Samples  # the readable ones
-    given: np.ndarray  # positions in the model's classes, or -1 for unknown
+    given: Any  # positions in the model's classes, or -1 for unknown; or a `Given`, where there may be several
     is_learnt: np.ndarray  # whether it is known to have learnt each
 
 
@@ -92,6 +104,11 @@ def stacked(parts: Iterable[tuple[Block, np.ndarray]]) -> np.ndarray:
 class Answering:
     @property
     def classes(self) -> list[str]:
+        raise NotImplementedError
+
+    @property
+    def has_several_labels(self) -> bool:
+        """Whether it gives an image any number of its classes, and not just one."""
         raise NotImplementedError
 
     def _decided(self, items: Iterable[Item], prior: str | None, *, always_answer: bool) -> Iterator[Decided]:

@@ -55,6 +55,11 @@ class Export(Answering):
         """The names of the classes, as the model has them."""
         return self._columns[: len(self._columns) - self._has_unknown]
 
+    @property
+    def has_several_labels(self) -> bool:
+        """Whether it gives an image any number of its classes, and not just one."""
+        return any(output.name == "labels" for output in self._runner.session.get_outputs())
+
     def _decided(self, items: Iterable[Item], prior: str | None, *, always_answer: bool) -> Iterator[Decided]:
         _refuse(prior)
         for block in blocks(items, self._framing):
@@ -78,18 +83,26 @@ class Export(Answering):
         from tailwise.serving import scoring
 
         _refuse(prior)
-        options = Reading.parse(reading)
+        options = Reading.parse(reading | {"several_labels": self.has_several_labels})
         listing, others = matched(for_scoring(data, options, self.classes, needs_groups=True), self.classes, options)
         if not keep_copies:
             log.warning("An export cannot tell which images it has learnt. Any among these will flatter it.")
-        return scoring.scores(self._labels(listing, options, always_answer=always_answer), self._counts, others)
+        found = self._labels(listing, options, always_answer=always_answer)
+        return (scoring.of_tags if self.has_several_labels else scoring.scores)(
+            found, self.classes, self._counts, others
+        )
 
     def _labels(self, listing: Listing, reading: Reading, *, always_answer: bool = False) -> Labels:
         from tailwise.serving import scoring
 
-        def answers(pixels: np.ndarray) -> np.ndarray:
-            _, chosen, is_far = self.decide(pixels)
-            return np.where(is_far & (not always_answer), -1, chosen)
+        def answers(pixels: np.ndarray) -> tuple[np.ndarray, ...]:
+            probabilities, chosen, is_far = self.decide(pixels)
+            is_far = is_far & (not always_answer)
+            return (
+                (probabilities, chosen & ~is_far[:, None], is_far)
+                if chosen.ndim == 2
+                else (np.where(is_far, -1, chosen),)
+            )
 
         return scoring.labels(answers, self._framing, listing, reading)
 
@@ -101,6 +114,8 @@ class Export(Answering):
     def decide(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For pixels of the right size: the probabilities, the chosen classes, and which images are unknown."""
         columns, *label = self._runner(pixels)
+        if len(label) == 2:
+            return columns, label[0], label[1]
         count = len(self.classes)
         is_far = columns[:, count:].sum(1) > 0
         probabilities = columns[:, :count] / np.where(is_far, self._hidden, 1).astype(np.float32)[:, None]

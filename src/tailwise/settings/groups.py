@@ -4,10 +4,11 @@ A method's own settings live beside it.
 """
 
 import os
+import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
 
 from tailwise.settings.options import Options
 
@@ -44,6 +45,11 @@ class Framing(Options):
     # The values that are black and white in an image of over 8 bits. "auto" lasts until training meets such images.
     pixel_range: tuple[float, float] | Literal["auto", "full"] = "auto"
     unit_floats: bool = True  # whether floats from 0 to 1 are ordinary pictures, whatever the range
+    channels: tuple[PositiveInt, ...] = Field((), max_length=3)  # the bands that are red, green and blue, from 1
+
+    def of_pixels(self) -> Self:
+        """For pixels that it has framed already."""
+        return self.model_copy(update={"no_crop": True, "channels": ()})
 
     @field_validator("pixel_range", mode="before")
     @classmethod
@@ -98,7 +104,12 @@ class Reading(Options):
     """How to read the data, and which labels to leave out. A column is a name, or a position counted from 1."""
 
     path_column: str | tuple[str, ...] | None = None  # several are joined, as folders and then the file
-    label_column: str | None = None
+    label_column: str | None = None  # or several of yes and no, with commas between them
+    label_separator: str | None = Field(None, min_length=1)  # between an image's labels, or "none"
+    several_labels: bool = False  # whether an image may have any number of labels, even if the data does not show it
+    whole_images: bool = False  # in place of their boxes
+    exclude: tuple[str, ...] = ()  # patterns of files or folders
+    group_pattern: str | None = None  # a regular expression that finds the group in an image's name
     split_column: str | None = None  # or "none", to ignore every mark of a split
     group_column: str | None = None
     label_depth: int | None = Field(None, ge=1)
@@ -113,7 +124,20 @@ class Reading(Options):
     def _one_as_text(cls, columns: Any) -> Any:
         return (columns[0] if columns else None) if isinstance(columns, tuple) and len(columns) < 2 else columns
 
-    @field_validator("group_column")
+    @field_validator("group_pattern")
+    @classmethod
+    def _is_pattern(cls, pattern: str | None) -> str | None:
+        try:
+            return pattern and re.compile(pattern).pattern
+        except re.error as error:
+            raise ValueError(f"it is no regular expression ({error})") from None
+
+    @field_validator("label_separator")
+    @classmethod
+    def _separator_as_typed(cls, text: str | None) -> str | None:
+        return text and {"none": "none", "space": " "}.get(text.lower(), text)
+
+    @field_validator("group_column", "group_pattern")
     @classmethod
     def _none_as_typed(cls, column: str | None) -> str | None:
         return None if str(column).lower() == "none" else column
@@ -121,6 +145,9 @@ class Reading(Options):
     @property
     def path_columns(self) -> tuple[str, ...]:
         return (self.path_column,) if isinstance(self.path_column, str) else self.path_column or ()
+
+    def ungrouped(self) -> Self:
+        return self.model_copy(update={"group_column": None, "group_pattern": None})
 
     @property
     def ignores_splits(self) -> bool:

@@ -10,7 +10,7 @@ from tailwise.settings import OWN_BACKBONES
 from tailwise.store.trained import Trained
 
 _LIMITS = """\
-- It gives one label to each image, and has been scored only on images like those that it learnt.
+- It gives {labels} to each image, and has been scored only on images like those that it learnt.
 - A class with few images to score has an uncertain recall.
 - {unknown}
 - It holds no training image, file name or embedding of a single image, so it cannot be extended, edited or reviewed.
@@ -31,7 +31,8 @@ def of(trained: Trained, name: str, licence_file: str) -> str:
         header.license = licence if licence in _KNOWN_TO_THE_HUB else "other"
     how = "with adapters" if architecture.adapter_width else trained.encoder.role
     splits = {split: metrics[split] for split in ("test", "validation") if split in metrics}
-    scores = [(split, _scored(about), *_headlines(about)) for split, about in splits.items()]
+    keys = ("mean_average_precision", "macro_f1") if trained.has_several_labels else ("balanced_accuracy", "accuracy")
+    scores = [(split, _scored(about), *_headlines(about, keys)) for split, about in splits.items()]
     by_class = next(iter(splits.values()))["classes"] if splits else {}
     classes = [
         (_text(label), count, *(_share(by_class.get(label, {}), key) for key in ("support", "recall", "precision")))
@@ -47,28 +48,31 @@ def of(trained: Trained, name: str, licence_file: str) -> str:
         f"Its backbone is {_text(architecture.backbone)}, {how}, at {architecture.image_size} pixels."
         + (f" The backbone's licence: {terms}." if architecture.backbone not in OWN_BACKBONES else ""),
         "## Scores",
-        _table(scores, ["Split", "images", "balanced accuracy (95% range)", "accuracy (95% range)"])
+        _table(scores, ["Split", "images", *(f"{key.replace('_', ' ')} (95% range)" for key in keys)])
         if scores
         else "It has not been scored.",
         "## Classes",
         _table(classes, ["Class", "trained on", "scored", "recall", "precision"]),
         "## Limits",
-        _LIMITS.format(unknown=_UNKNOWN[trained.calibration.limit is not None]),
+        _LIMITS.format(
+            labels="any number of labels" if trained.has_several_labels else "one label",
+            unknown=_UNKNOWN[trained.calibration.limit is not None],
+        ),
     ]
     return "\n\n".join(parts)
 
 
 def _scored(about: dict[str, Any]) -> str:
-    count = sum(row["support"] for row in about["classes"].values())
+    count = about.get("images") or sum(row["support"] for row in about["classes"].values())
     return f"{count:,}" + ", all of them learnt" * bool(about.get("scored_learnt_images"))
 
 
-def _headlines(about: dict[str, Any]) -> list[str]:
+def _headlines(about: dict[str, Any], keys: tuple[str, str]) -> list[str]:
     def with_interval(key: str) -> str:
         ends = about.get("intervals", {}).get(key)
-        return f"{about[key]:.1%}" + (f" ({ends[0]:.1%} to {ends[1]:.1%})" if ends else "")
+        return _share(about | {"support": 1}, key) + (f" ({ends[0]:.1%} to {ends[1]:.1%})" if ends else "")
 
-    return [with_interval(key) for key in ("balanced_accuracy", "accuracy")]
+    return [with_interval(key) for key in keys]
 
 
 def _share(row: dict[str, Any], key: str) -> str:

@@ -21,7 +21,15 @@ from tailwise.store.tables import NAMES, TEXT
 
 SHARD_BYTES = 2**28
 _OWN = "training"
-_OBJECTS = {"name": TEXT, "label_set": NAMES, "former_labels": NAMES, "groups": NAMES, "labels": NAMES, "jpeg": TEXT}
+_OBJECTS = {
+    "name": TEXT,
+    "label_set": NAMES,
+    "asked": NAMES,
+    "former_labels": NAMES,
+    "groups": NAMES,
+    "labels": NAMES,
+    "jpeg": TEXT,
+}
 _ANSWERS = {"rows": "i8", "distances": "f4", "clusters": "i8"}
 _BARRED, _THUMBNAILS = {"digest": "S32", "labels": NAMES}, {"id": "S16", "jpeg": TEXT}
 

@@ -37,7 +37,7 @@ def gathered(
     def embedded(pixels: np.ndarray) -> np.ndarray:
         return torch.cat(list(in_batches(encoder, [torch.from_numpy(pixels)], Hardware(torch.device("cpu"))))).numpy()
 
-    stored = trained.catalogue.samples.memory
+    stored = trained.classed().memory
     most = np.clip(_POOLED_BYTES // stored.bytes_each, _LEAST_POOLED, _POOLED)
     stored = stored.select(stored.in_turns(trained.counts)[:most])
     own = stored.select(np.arange(len(stored))[:_CHECKED]).pictures() or list(trained.catalogue.specimens.values())
@@ -51,7 +51,7 @@ def gathered(
             raise TailwiseError(f"--check-on needs {_FEWEST} readable images or more, and best some of each class.")
     exact = embedded(np.stack(own)) if own else np.zeros((0, trained.halves()[0].width), np.float32)
     with torch.no_grad():
-        labels = decision(*rest.respond(torch.from_numpy(exact))[1:]).chosen.numpy()
+        labels = decision.preferences(rest.respond(torch.from_numpy(exact)).logits).argmax(1).numpy()
     pool = exact
     are_typical = len(own) >= _FEWEST and len(set(labels)) >= max(2, min(len(own), len(trained.classes)) / 3)
     if len(stored):
@@ -64,7 +64,7 @@ def gathered(
 
 def _stand_ins(trained: Trained) -> list[np.ndarray]:
     """The report's thumbnails, and blurs of colour. They show how large the errors of rounding are, and no more."""
-    records, whole = trained.records, trained.network.architecture.model_copy(update={"no_crop": True})
+    records, whole = trained.records, trained.network.architecture.of_pixels()
     shown = [base64.b64decode(row["thumbnail"]) for row in records.mistakes + records.doubts if row.get("thumbnail")]
     blurs = map(Image.fromarray, np.random.default_rng(0).integers(0, 256, (_CHECKED // 4, 5, 5, 3), dtype=np.uint8))
     return [to_pixels(picture, whole) for picture in [*shown[: _CHECKED // 2], *blurs]]

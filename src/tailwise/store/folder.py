@@ -129,7 +129,10 @@ def _read(folder: Path) -> Trained:
     except (KeyError, TypeError) as error:
         raise ValueError(f"{MANIFEST} is not one of tailwise's") from error
     classes = tuple(entry.name for entry in manifest.classes)
-    if len(manifest.calibration.learnt_counts) not in (0, len(classes)):
+    if len(manifest.calibration.learnt_counts) not in (0, len(classes)) or manifest.calibration.labels.keys() not in (
+        set(),
+        set(classes),
+    ):
         raise ValueError("the calibration does not fit the classes")
     if unknown := manifest.calibration.operating_points.keys() - set(classes):
         raise ValueError(f"an operating point is for {min(unknown)!r}, which is no class")
@@ -177,7 +180,7 @@ def _catalogue(folder: Path, manifest: Manifest, older: Older | None, encoder: E
                 f"The model {folder} is damaged, or was removed or replaced after it was opened: its "
                 f"{Path(error.filename).name} is gone. It can still predict."
             ) from error
-        if (catalogue.samples.labels[catalogue.samples.is_learnt] < 0).any():
+        if not manifest.calibration.labels and (catalogue.samples.labels[catalogue.samples.is_learnt] < 0).any():
             raise ValueError(f"the classes in {MANIFEST} are not the catalogue's; rename one with `tailwise edit`")
     return catalogue
 

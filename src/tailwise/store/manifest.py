@@ -69,7 +69,7 @@ class Manifest(BaseModel):
     backbone_config: dict[str, Any] | None = None
     backbone_origin: Origin = Origin()
     run: Run
-    classes: list[Class] = Field(min_length=2)
+    classes: list[Class] = Field(min_length=1)
 
 
 def versions() -> dict[str, str]:

@@ -16,7 +16,7 @@ from tailwise.common.progress import log
 from tailwise.data.listing import Item
 from tailwise.networks.body import FromPixels
 from tailwise.networks.graphs import quantising, tracing
-from tailwise.networks.predictor import Decision, Predictor
+from tailwise.networks.predictor import Decision, Predictor, Thresholds
 from tailwise.serving.answering import word_for_unknown
 from tailwise.serving.exported import FORMAT, Export
 from tailwise.serving.runner import Runner
@@ -30,7 +30,7 @@ from tailwise.store.trained import Trained
 TOLERATED = {"float32": 0.001, "int8": 0.05}
 # An unknown image's probabilities are multiplied by this: too small to count, exactly undone, and not 0 in float16.
 _HIDDEN = 2.0**-10
-_RANGE = {"pixel_range", "unit_floats"}
+_RANGE = {"pixel_range", "unit_floats", "channels"}
 
 
 class _Answering(nn.Module):
@@ -44,10 +44,14 @@ class _Answering(nn.Module):
         self.decision.limits = allowance.limits(decision)
         self.register_buffer("bias", allowance.bias)
         self.outputs = ["probabilities", "label"][: 1 + bool(decision.boosts.any())]
+        if isinstance(decision, Thresholds):
+            self.outputs = ["probabilities", "labels", "unknown"]
 
     def forward(self, embeddings: Tensor) -> tuple[Tensor, ...]:
         _, logits, distances = self.rest.respond(embeddings - self.bias)
         probabilities, chosen, is_far = self.decision(logits, distances)
+        if chosen.ndim == 2:
+            return probabilities, chosen, is_far
         if self.decision.has_limits:
             far = is_far[:, None]
             shown = torch.where(far, _HIDDEN * probabilities, probabilities)
@@ -94,12 +98,12 @@ def write(
 
 def _metadata(trained: Trained, decision: Decision) -> dict[str, str]:
     architecture = trained.network.architecture
-    framing = architecture.part(Framing)
+    framing, has_unknown = architecture.part(Framing), decision.has_limits and not trained.has_several_labels
     return {
         "format": str(FORMAT),
-        "classes": json.dumps([*trained.classes, *[word_for_unknown(trained.classes)] * decision.has_limits]),
+        "classes": json.dumps([*trained.classes, *[word_for_unknown(trained.classes)] * has_unknown]),
         "counts": json.dumps(trained.counts.tolist()),
-        "has_unknown": json.dumps(decision.has_limits),
+        "has_unknown": json.dumps(has_unknown),
         "hidden": json.dumps(_HIDDEN),
         "preprocessing": framing.model_dump_json(exclude=_RANGE),
         "depth": framing.model_dump_json(include=_RANGE),
@@ -136,7 +140,10 @@ def _fault(
     with torch.no_grad():
         vectors = torch.from_numpy(evidence.exact), torch.from_numpy(rough) - allowance.bias
         before, after = (decision(*module.rest.respond(part)[1:]).probabilities for part in vectors)
-    if not (moved := float((after - before).abs().sum(1).mean() / 2)) <= TOLERATED[precision]:
+    if (
+        not (moved := float((after - before).abs().sum(1).mean() / 2 / before.sum(1).mean().clamp(min=1)))
+        <= TOLERATED[precision]
+    ):
         return f"{moved:.1%} of the probability would move"
     if precision == "float32" or not len(evidence.pool):
         return None
@@ -156,10 +163,12 @@ def _fault_in_file(content: bytes, pixels: np.ndarray, rough: np.ndarray, module
         _, logits, distances = module.rest.respond(torch.from_numpy(rough) - module.bias)
     probabilities, chosen, is_far = module.decision(logits, distances)
     exported, exported_chosen, exported_is_far = Export(content).decide(pixels)
-    is_clear = (distances / module.decision.limits[chosen] - 1).abs().numpy() > 0.01
-    first, second = module.decision.preferences(logits).topk(2).values.T.numpy()
-    differs = (is_clear & (is_far.numpy() != exported_is_far)) | (
-        (first - second > 0.01) & (chosen.numpy() != exported_chosen)
-    )
+    is_clear = ((distances[:, None] / module.decision.limits - 1).abs() > 0.01).all(1).numpy()
+    preferences, is_other = module.decision.preferences(logits), chosen.numpy() != exported_chosen
+    if chosen.ndim == 2:
+        is_other = (is_other & (preferences.abs() > 0.01).numpy()).any(1)
+    else:
+        is_other &= -np.diff(preferences.topk(2).values.numpy())[:, 0] > 0.01
+    differs = (is_clear & (is_far.numpy() != exported_is_far)) | is_other
     moved = np.where(differs, 1, np.abs(exported - probabilities.numpy()).sum(1) / 2)
     return None if moved.mean() <= TOLERATED["float32"] else f"the file moves {moved.mean():.1%} of the probability"

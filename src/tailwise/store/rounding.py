@@ -46,8 +46,9 @@ def lost_recall(
 
     @torch.no_grad()
     def hits(decision: Decision, moved: Tensor) -> np.ndarray:
-        given = [decision(*rest.respond(part)[1:]).answers for part in moved.split(_AT_A_TIME)]
-        return np.bincount(labels, np.concatenate(given) == labels, len(decision.limits))
+        parts = zip(moved.split(_AT_A_TIME), np.split(labels, range(_AT_A_TIME, len(labels), _AT_A_TIME)), strict=True)
+        found = [decision(*rest.respond(part)[1:]).finds(own) for part, own in parts]
+        return np.bincount(labels, np.concatenate(found), len(decision.limits))
 
     after = np.mean(
         [hits(rough, vectors + errors[rng.integers(len(errors), size=len(labels))]) for _ in range(_DRAWS)], 0

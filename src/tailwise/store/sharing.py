@@ -16,6 +16,7 @@ from tailwise.catalogue.catalogue import Catalogue
 from tailwise.common import files
 from tailwise.common.errors import TailwiseError, some
 from tailwise.common.lazy import ready
+from tailwise.data.tags import YES
 from tailwise.networks.rules import NearestMean
 from tailwise.settings import OWN_BACKBONES, Reading
 from tailwise.store import card, folder, parts
@@ -40,6 +41,12 @@ def check(trained: Trained, advice: str = "") -> None:
 def _classes_of_one(trained: Trained) -> Iterator[str]:
     """Not only the mean of such a class is its picture's embedding: a head's row for it is all but the same."""
     if not (trained.encoder.shows_lone_images or isinstance(trained.network.rule, NearestMean)):
+        return
+    if trained.has_several_labels:
+        own = copies.numbered(trained.catalogue.samples)
+        yield from (
+            c for c, states in zip(own.classes, own.states.T, strict=True) if len({*own["picture"][states == YES]}) == 1
+        )
         return
     samples, novelty = trained.catalogue.samples, trained.novelty
     for label in np.flatnonzero(copies.pictures_by_class(samples) == 1):

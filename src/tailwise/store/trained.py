@@ -9,12 +9,13 @@ from typing import Any, Self
 import numpy as np
 
 from tailwise.catalogue.catalogue import Catalogue
+from tailwise.catalogue.samples import Samples
 from tailwise.common.lazy import Lazy, ready
 from tailwise.encoders.encoder import Encoder
 from tailwise.networks.backbones.origin import Origin
 from tailwise.networks.body import Body
 from tailwise.networks.classifier import Classifier
-from tailwise.networks.predictor import Calibration, Decision, Novelty, Predictor
+from tailwise.networks.predictor import Calibration, Decision, Novelty, Predictor, Thresholds
 from tailwise.store.parts import Stamp
 from tailwise.store.records import Records
 
@@ -45,6 +46,15 @@ class Trained:
         """A saved one is read on first use, which predicting never makes."""
         return self.open_catalogue()
 
+    @property
+    def has_several_labels(self) -> bool:
+        return bool(self.calibration.labels)
+
+    def classed(self) -> Samples:
+        """Its samples under one of its classes each. Of several labels that is the rarest."""
+        samples = self.catalogue.samples
+        return samples.by_rarest().with_classes(self.classes) if self.has_several_labels else samples
+
     def with_catalogue(self, catalogue: Catalogue) -> Self:
         """As a new model. Its id depends on what it is, and not on when it was made."""
         about = [self.classes, self.calibration.model_dump(), len(catalogue.decisions.changes)]
@@ -68,4 +78,4 @@ class Trained:
 
     def decision(self, prior: str | None = None, *, always_answer: bool = False) -> Decision:
         calibration = self.calibration.model_copy(update={"limit": None}) if always_answer else self.calibration
-        return Decision(calibration, self.classes, self.counts, prior)
+        return (Thresholds if self.has_several_labels else Decision)(calibration, self.classes, self.counts, prior)

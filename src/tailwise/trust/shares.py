@@ -69,8 +69,9 @@ def _factors(probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray)
 def _likeliest(likelihoods: np.ndarray, factors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Each class starts with Jeffreys's half an image, or a small batch would rule out one that it may well have."""
     weights, extra = _weights(len(likelihoods), rng), rng.gamma(0.5, size=factors.shape).astype(np.float32)
-    extra[:, 0], shares = 0.5, np.full_like(factors, 1 / len(factors))
-    weights, extra = weights / weights.sum(0), extra / len(likelihoods)
+    shares: np.ndarray = np.full_like(factors, 1 / len(factors))
+    extra[:, 0] = 0.5
+    weights, extra = weights / weights.sum(0), extra / np.float32(len(likelihoods))
     for _ in range(_STEPS):
         before, scaled = shares, (shares + extra) * factors
         shares = (scaled * (likelihoods.T @ (weights / (likelihoods @ scaled)))).clip(1e-12)

@@ -9,13 +9,13 @@ from scipy import stats
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
 
-_CONFIDENCE = 0.8
+CONFIDENCE = 0.8
 _ROUNDS = 200
 
 
 def images_needed(recall: float) -> int:
     """With fewer, even finding them all would not show that recall."""
-    return math.ceil(math.log(1 - _CONFIDENCE) / math.log(recall))
+    return math.ceil(math.log(1 - CONFIDENCE) / math.log(recall))
 
 
 def boosts(
@@ -28,9 +28,7 @@ def boosts(
     own = {label: logits[labels == label].astype(float) for label in recalls}
     for label, rows in own.items():
         rows[is_lost[labels == label], label] = -np.inf
-    safely = {
-        c: min(len(rows), int(stats.binom.ppf(_CONFIDENCE, len(rows), recalls[c])) + 1) for c, rows in own.items()
-    }
+    safely = {c: min(len(rows), int(stats.binom.ppf(CONFIDENCE, len(rows), recalls[c])) + 1) for c, rows in own.items()}
     if (found := _finding(own, safely)) is not None:
         return found
     if (found := _finding(own, {c: math.ceil(recalls[c] * len(rows) - 1e-9) for c, rows in own.items()})) is not None:

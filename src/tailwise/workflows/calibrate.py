@@ -22,6 +22,7 @@ from tailwise.workflows import evaluate
 from tailwise.workflows.steps import calibrating, concluding, learning, recording, scoring
 from tailwise.workflows.steps.calibrating import Earlier
 from tailwise.workflows.steps.plan import Plan
+from tailwise.workflows.tagging import editing
 
 
 def calibrate(
@@ -34,6 +35,10 @@ def calibrate(
             raise TailwiseError(f"A recall must lie below 1, such as 0.95, and not be {recall:g}. 0 removes it.")
         wanted[names.one_of(parent.classes, given)] = recall
     wanted = {name: recall for name, recall in wanted.items() if recall}
+    if parent.has_several_labels:
+        images = None if data is None else evaluate.read(parent, data, options, plan.exact)[0]
+        images = images and replace(images, store=parent.encoder.store(images.store.stores))
+        return editing.calibrate(parent, plan, destination, images, wanted, anew=not recalls)
     if data is None:
         trained, catalogue = _on_own_images(parent, plan, keeps_users=bool(recalls))
     else:

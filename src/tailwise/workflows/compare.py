@@ -1,7 +1,7 @@
 """`tailwise compare`: whether a new model or export is worse than an old one, on the same images."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from tailwise.common.errors import TailwiseError, some
 from tailwise.common.progress import log
 from tailwise.data.readers import for_scoring, matched, respelt
 from tailwise.metrics import paired
+from tailwise.metrics.tags import Given
 from tailwise.serving.answering import Answering, word_for_unknown
 from tailwise.settings import Reading
+from tailwise.workflows.tagging import comparing
 
 _LARGE_LOSS = 1 / 3  # of a class's images
 
@@ -48,6 +50,9 @@ class Comparison(TypedDict):
 
 
 def compare(old: Answering, new: Answering, data: Any, options: Reading, *, keep_copies: bool) -> Comparison:
+    if old.has_several_labels != new.has_several_labels:
+        raise TailwiseError("One gives an image one label and the other several. Score each with `tailwise evaluate`.")
+    options = options.model_copy(update={"several_labels": old.has_several_labels})
     decisions = old._decisions(), new._decisions()
     latest = max(reversed(decisions), key=lambda own: len(own.changes))
     theirs = [list(map(_namer(own, latest), one.classes)) for one, own in zip((old, new), decisions, strict=True)]
@@ -62,6 +67,11 @@ def compare(old: Answering, new: Answering, data: Any, options: Reading, *, keep
     if is_learnt.any():
         log.warning(f"Leaving out {is_learnt.sum():,} images that one of the two has learnt.")
     images, words = found[0].images.select(rows[0][~is_learnt]), []
+    if old.has_several_labels:
+        answers = [Given(*(part[own[~is_learnt]] for part in one.given)) for one, own in zip(found, rows, strict=True)]
+        return cast(
+            Comparison, comparing.compare(images, classes, answers, theirs) | {"already_learnt": int(is_learnt.sum())}
+        )
     for one, own, chosen in zip(found, theirs, rows, strict=True):
         spelt = [f"{name} (dropped)" if is_dropped else name for name, is_dropped in own]
         words.append(np.array([*spelt, word_for_unknown(classes)], dtype=object)[one.given[chosen[~is_learnt]]])

@@ -37,6 +37,10 @@ class Counts(TypedDict):
 
 
 def count(trained: Trained, items: Iterable[Item], hardware: Hardware) -> Counts:
+    if trained.has_several_labels:
+        raise TailwiseError(
+            "`count` is for one label an image. For several, add up the columns of `predict --probabilities`."
+        )
     held, decision = _held_out(trained), trained.decision()
     labelled, failed, last = np.zeros(len(trained.classes) + 1, np.int64), 0, ""
     kept, stride = list[tuple[np.ndarray, ...]](), 1  # of a very large batch, every so many images

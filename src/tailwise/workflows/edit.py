@@ -27,6 +27,7 @@ from tailwise.workflows.steps import calibrating, concluding, describing, forget
 from tailwise.workflows.steps.calibrating import Earlier
 from tailwise.workflows.steps.forgetting import Forgotten
 from tailwise.workflows.steps.plan import Plan
+from tailwise.workflows.tagging import editing
 
 
 def edit(
@@ -52,16 +53,19 @@ def edit(
     descriptions = describing.matched(descriptions, list(after.classes), after, allowed, dropped)
     describing.check(descriptions, plan)
     forgotten = forgetting.found(parent, forget, forget_groups) if forget is not None or forget_groups else None
-    catalogue, are_left = _changed(parent, renamed, dropped, forgotten, descriptions)
-    plan, catalogue = describing.with_words(plan, catalogue)
-    if emptied := [
-        c for c in parent.classes if c not in dropped and renamed.get(c, c) not in catalogue.samples.classes
-    ]:
-        log.warning(f"No image is left of {some(emptied)}, so the model no longer answers with those classes.")
-    trained = _refitted(parent, plan, catalogue, are_left, renamed, dropped)
+    if parent.has_several_labels:
+        trained = editing.edit(parent, plan, destination, renamed, dropped, forgotten, descriptions)
+    else:
+        catalogue, are_left = _changed(parent, renamed, dropped, forgotten, descriptions)
+        plan, catalogue = describing.with_words(plan, catalogue)
+        left = catalogue.samples.classes
+        if emptied := [c for c in parent.classes if c not in dropped and renamed.get(c, c) not in left]:
+            log.warning(f"No image is left of {some(emptied)}, so the model no longer answers with those classes.")
+        trained = _refitted(parent, plan, catalogue, are_left, renamed, dropped)
+        trained = concluding.reported(concluding.saved(trained, destination), destination)
     if forgotten:
         cache.forget(forgotten.images["content"].tolist(), forgotten.images["pixels"].tolist())
-    return concluding.reported(concluding.saved(trained, destination), destination)
+    return trained
 
 
 def _renamed(

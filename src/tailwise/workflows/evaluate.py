@@ -15,18 +15,20 @@ from tailwise.data import unreadable
 from tailwise.data.listing import Listing
 from tailwise.data.readers import for_scoring, matched, respelt
 from tailwise.engine.hardware import Hardware
-from tailwise.metrics.scores import Scores
 from tailwise.networks.predictor import Decision
 from tailwise.serving.answering import Labels
 from tailwise.settings import Reading
 from tailwise.store.trained import Trained
 from tailwise.trust import answering, scores
+from tailwise.workflows.tagging import judging
 
 
 def evaluate(
     trained: Trained, data: Any, options: Reading, decision: Decision, hardware: Hardware, *, keep_copies: bool
-) -> Scores:
+) -> Any:
     images, others = read(trained, data, options, hardware)
+    if trained.has_several_labels:
+        return judging.scores(_of_tags(trained, images, hardware, keep_copies=keep_copies), decision, trained.counts)
     return scores.scores(answers(trained, images, others, hardware, keep_copies=keep_copies), decision, trained.counts)
 
 
@@ -36,19 +38,36 @@ def read(trained: Trained, data: Any, options: Reading, hardware: Hardware) -> t
     The model's group column is used if it is there.
     """
     own, decisions = trained.run["settings"]["group_column"], trained.catalogue.decisions
-    is_named, known = "group_column" in options.model_fields_set, decisions.known_names(trained.classes)
+    is_named, known = (
+        bool({"group_column", "group_pattern"} & options.model_fields_set),
+        decisions.known_names(trained.classes),
+    )
+    options = as_trained(trained, options)
     if not is_named and not str(own).isdecimal():  # a position in another table
-        options = options.model_copy(update={"group_column": own})
+        options = options.model_copy(
+            update={"group_column": own, "group_pattern": trained.run["settings"]["group_pattern"]}
+        )
     listing = respelt(for_scoring(data, options, known, needs_groups=is_named), known, options)
     listing, others = matched(decisions.under_todays_names(listing), trained.classes, options)
     return copies.numbered(_loaded(trained, listing, options, hardware)), others
+
+
+def as_trained(trained: Trained, options: Reading) -> Reading:
+    """For data of the kind that the model learnt."""
+    whole_images = options.whole_images or trained.run["settings"].get("whole_images", False)
+    return options.model_copy(update={"several_labels": trained.has_several_labels, "whole_images": whole_images})
+
+
+def _of_tags(trained: Trained, images: Samples, hardware: Hardware, *, keep_copies: bool) -> Answers:
+    images, samples = replace(images, classes=trained.classes), trained.catalogue.samples
+    return judging.answers(trained.of_stored(), images, samples, hardware, keep_copies=keep_copies)
 
 
 def _loaded(trained: Trained, listing: Listing, options: Reading, hardware: Hardware) -> Samples:
     with ranks.apart():  # one rank may ask alone
         images = trained.encoder.in_float(hardware.precision).load(listing, hardware, strict=options.strict)
     if not options.skip_unreadable:
-        unreadable.check(listing, images.counts)
+        unreadable.check(listing, listing.at(images["position"]).counts)
     return images
 
 
@@ -66,6 +85,8 @@ def answers(
 def labels(trained: Trained, listing: Listing, options: Reading, hardware: Hardware) -> Labels:
     """For images of any classes."""
     images = _loaded(trained, listing, options, hardware)
+    is_learnt, decision = copies.are_learnt(images, trained.catalogue.samples), trained.decision()
+    if trained.has_several_labels:
+        return Labels(images, judging.given(_of_tags(trained, images, hardware, keep_copies=True), decision), is_learnt)
     found = answering.answers(trained.of_stored(), images, np.ones(len(images), dtype=bool), hardware)
-    given = answering.judged(found, trained.decision()).given
-    return Labels(images, given, copies.are_learnt(images, trained.catalogue.samples))
+    return Labels(images, answering.judged(found, decision).given, is_learnt)

@@ -21,6 +21,7 @@ from tailwise.workflows.steps import concluding, corrections, describing, encodi
 from tailwise.workflows.steps.corrections import Corrections
 from tailwise.workflows.steps.encoding import Arrival
 from tailwise.workflows.steps.plan import Plan
+from tailwise.workflows.tagging import learning as tagging
 
 
 def extend(
@@ -36,6 +37,11 @@ def extend(
     needs_groups: bool,
 ) -> Trained:
     """`allowed` are new names that the user vouches for. With `relearn`, the data overrides earlier decisions."""
+    if parent.has_several_labels:
+        arguments = parent, plan, data, test, destination, allowed, descriptions
+        return tagging.extend(*arguments, relearn=relearn, needs_groups=needs_groups)
+    if plan.settings.several_labels:
+        raise TailwiseError("This model gives one label an image. For several, train a new one with --several-labels.")
     plan, catalogue = plan.resuming(destination.begun()), parent.catalogue
     decisions, known = catalogue.decisions, catalogue.decisions.known_names(parent.classes)
     review = _nothing(catalogue) if data is None else corrections.read(data, catalogue, plan, known, relearn=relearn)

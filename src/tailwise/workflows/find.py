@@ -14,6 +14,7 @@ from tailwise.common import progress
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
 from tailwise.data import names
+from tailwise.data.images import crops
 from tailwise.data.listing import Item
 from tailwise.engine.hardware import Hardware
 from tailwise.networks.predictor import Response
@@ -46,7 +47,11 @@ def by_class(trained: Trained, name: str) -> Score:
         logits = decision.evidence(response.logits)
         own = logits[:, label].clone()
         logits[:, label] = -float("inf")
-        return own - logits.logsumexp(1) - _BEHIND * (response.distances > decision.limits[label])
+        return (
+            own
+            - (0 if trained.has_several_labels else logits.logsumexp(1))
+            - _BEHIND * (response.distances > decision.limits[label])
+        )
 
     return score
 
@@ -82,12 +87,14 @@ def by_unfamiliarity(trained: Trained) -> Score:
     from tailwise.trust.validation import Folds
     from tailwise.workflows.steps import resolving
 
-    decision, samples = trained.decision(), trained.catalogue.samples.without_empty_classes()
+    decision, samples = trained.decision(), trained.classed().without_empty_classes()
     if not decision.has_limits:
         raise TailwiseError(
             "This model cannot tell what is unfamiliar. That needs a fixed encoder and ten images or more. A head "
             "that has those can once it is extended or edited."
         )
+    if trained.has_several_labels:
+        return lambda response: response.distances / decision.limits[0]
     learner = resolving.for_training("frozen", {"method": "balanced-softmax", "device": "cpu"}).learner
     chosen = strangeness.chosen(learner, Folds(samples, 0)) if len(samples) and samples.stores_every_class else None
     if chosen:
@@ -111,7 +118,7 @@ def grouped(trained: Trained, found: Sequence[tuple[Match, Tensor]]) -> list[Mat
     if not strange:
         return matches
     embeddings = _embeddings(trained, torch.stack(strange))
-    numbers = strangeness.groups(embeddings.numpy(), trained.catalogue.samples.memory).tolist()
+    numbers = strangeness.groups(embeddings.numpy(), trained.classed().memory).tolist()
     matches[: len(numbers)] = [
         one._replace(group=number or None) for one, number in zip(matches, numbers, strict=False)
     ]
@@ -138,7 +145,7 @@ def best(
             for block, response in predict.responses(trained, items, hardware):
                 answers = predict.decided(block, response, decision).predictions(trained.classes)
                 for answer, value, features in zip(answers, score(response).tolist(), response.features, strict=True):
-                    path, seen = answer.path or f"image {seen}", seen + 1
+                    path, seen = crops.named(answer.path or f"image {seen}", answer.box), seen + 1
                     if answer.label is None or answer.confidence is None:
                         failed, last = failed + 1, f"{path}: {answer.error}"
                     else:

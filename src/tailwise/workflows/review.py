@@ -17,6 +17,12 @@ from tailwise.trust.doubts import Doubt
 def review(trained: Trained, runtime: Runtime, limit: int | None = None) -> list[Doubt]:
     if limit is not None and limit < 1:
         raise TailwiseError(f"The limit must be 1 or more, not {limit}.")
+    if trained.has_several_labels:
+        from tailwise.workflows.tagging import judging
+
+        if FOLDS not in trained.catalogue.answers:
+            raise TailwiseError("This model has kept no answers (memory=0), so it has no labels to doubt.")
+        return judging.review(trained, trained.catalogue, limit)
     nameless.check_review(trained.catalogue.samples)
     catalogue = trained.catalogue if FOLDS in trained.catalogue.answers else _cross_validated(trained, runtime)
     found, answers = doubts.review(catalogue, trained.calibration, limit), catalogue.answers.get(FOLDS)

@@ -18,6 +18,7 @@ from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
 from tailwise.data.examples import Examples, ImageSet
 from tailwise.data.images import fingerprints
+from tailwise.data.images.crops import Box
 from tailwise.data.images.depth import Unreadable
 from tailwise.data.images.fingerprints import FINGERPRINT
 from tailwise.data.images.pictures import Trace, squared, to_picture
@@ -25,7 +26,7 @@ from tailwise.data.listing import Item, Listing
 from tailwise.settings import Framing
 
 IN_MEMORY_BYTES = 2**30
-CACHE_VERSION = 4  # raise it when the pixels or the fingerprints change
+CACHE_VERSION = 5  # raise it when the pixels or the fingerprints change
 _BLOCK_PIXELS = 2**22
 _BLANK = np.zeros((), FINGERPRINT)
 Result = TypeVar("Result")
@@ -37,6 +38,7 @@ class Block(NamedTuple):
     pixels: np.ndarray  # black where the image was unreadable
     errors: list[str | None]
     fingerprints: np.ndarray
+    boxes: list[Box | None]
 
 
 class Decoder:
@@ -78,15 +80,15 @@ def blocks(items: Iterable[Item], framing: Framing, *, identify: bool = False) -
     """The images' pixels, and their fingerprints if it is to `identify` them."""
     decoder, black = Decoder(framing, identify=identify), np.zeros((*[framing.image_size] * 2, 3), dtype=np.uint8)
 
-    def attempt(item: Item) -> tuple[str, np.ndarray, np.ndarray, str | None]:
+    def attempt(item: Item) -> tuple[str, np.ndarray, np.ndarray, str | None, Box | None]:
         try:
-            return item.name, *decoder(item.name, item.read()), None
+            return item.name, *decoder(item.name, item.read()), None, item.box
         except Unreadable as error:
-            return item.name, black, _BLANK, str(error)
+            return item.name, black, _BLANK, str(error), item.box
 
     for block in in_threads(attempt, items, framing):
-        names, pixels, marks, errors = zip(*block, strict=True)
-        yield Block(list(names), np.stack(pixels), list(errors), np.stack(marks))
+        names, pixels, marks, errors, boxes = zip(*block, strict=True)
+        yield Block(list(names), np.stack(pixels), list(errors), np.stack(marks), list(boxes))
 
 
 def readable_pixels(items: Iterable[Item], framing: Framing) -> np.ndarray:

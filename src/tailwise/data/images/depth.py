@@ -9,6 +9,7 @@ from PIL import ExifTags, Image
 
 from tailwise.settings import Framing
 
+MAX_PIXELS = 175_000_000
 Note = Callable[[str], object]  # hears what is worth saying about an image that can be used all the same
 _TAG = ExifTags.Base
 _NATIVE = sys.byteorder[0].upper()
@@ -17,6 +18,11 @@ _TURNS = dict(zip((2, 3, 4, 5, 6, 7, 8), map(Image.Transpose, (0, 3, 1, 5, 4, 6,
 
 class Unreadable(Exception):
     """An image that is missing, damaged or of no use to the model."""
+
+
+def check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise Unreadable(f"past the limit of {MAX_PIXELS:,} pixels")
 
 
 class Deep(NamedTuple):
@@ -38,14 +44,22 @@ class Deep(NamedTuple):
         return self.values.dtype.kind == "f" and bool(0 <= self.values.min() <= self.values.max() <= 1)
 
 
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    try:
+        return _TURNS.get(Image.Image.getexif(image).get(_TAG.Orientation, 1))
+    except Exception:  # the pixels are whole, however the tags are broken
+        return None
+
+
 def upright(image: Image.Image) -> Image.Image:
     """Turned as its EXIF data says. Pillow's own function also rewrites that data, and fails on a mistyped tag."""
     image.load()
-    try:
-        turn = _TURNS.get(image.getexif().get(_TAG.Orientation, 1))
-    except Exception:  # the pixels are whole, however the tags are broken
-        turn = None
-    return image if turn is None else image.transpose(turn)
+    return image if (turn := _turn(image)) is None else image.transpose(turn)
+
+
+def is_on_its_side(image: Image.Image) -> bool:
+    """Whether `upright` would swap its sides. Pillow gives a TIFF file's size as it is when upright."""
+    return image.format != "TIFF" and _turn(image) in map(_TURNS.get, (5, 6, 7, 8))
 
 
 def is_deep_colour(image: Any) -> bool:
@@ -111,7 +125,9 @@ def _colour(image: Any, reopen: Callable[[], Image.Image]) -> np.ndarray:
 def to_8_bits(deep: Deep, framing: Framing, note: Note) -> Image.Image:
     """By the model's one range, so that a brighter image stays brighter."""
     values = deep.values
-    if framing.unit_floats and deep.is_unit:
+    if values.dtype == np.uint8:
+        pixels = values
+    elif framing.unit_floats and deep.is_unit:
         pixels = _stretched(values, 0, 1)
     elif isinstance(framing.pixel_range, tuple):
         low, high = framing.pixel_range

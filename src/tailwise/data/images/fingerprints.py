@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from tailwise.data.images.crops import Crop
 from tailwise.data.images.pictures import Trace
 
 _SIDE, _FREQUENCIES = 32, 16
@@ -31,6 +32,8 @@ _COSINES = np.cos(np.outer(np.arange(_FREQUENCIES), np.arange(_SIDE) + 0.5) * np
 
 def of_file(content: Any) -> bytes | None:
     """None for an image that is no file, or that cannot be opened."""
+    if isinstance(content, Crop):
+        return content.whole.once(of_file)
     if isinstance(content, bytes):
         return hashlib.sha256(content).hexdigest().encode()
     if not isinstance(content, Path):

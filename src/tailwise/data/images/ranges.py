@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -16,6 +17,7 @@ from tailwise.common import files, progress
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
 from tailwise.data.images import survey
+from tailwise.data.images.crops import Crop
 from tailwise.data.images.decode import CACHE_VERSION
 from tailwise.data.images.pictures import deep_values
 from tailwise.data.listing import Item, Listing
@@ -33,9 +35,10 @@ class _Extent(NamedTuple):
     is_array: bool
 
 
-def is_needed(listing: Listing) -> bool:
+def is_needed(listing: Listing, framing: Framing) -> bool:
     """Whether the survey meets a deep image. Any that it misses shows in its fingerprint, once it is decoded."""
-    return any(deep_values(item.read()) for item in listing.source.fetch(listing.rows[survey.sample(listing)]))
+    items = listing.source.fetch(listing.rows[survey.sample(listing)])
+    return any(deep_values(item.read(), framing.channels) for item in items)
 
 
 def fitted(framing: Framed, listing: Listing) -> Framed:
@@ -43,9 +46,9 @@ def fitted(framing: Framed, listing: Listing) -> Framed:
     if framing.pixel_range != "auto":
         return framing
     stamp = listing.source.stamp()
-    key = hashlib.sha256(f"{CACHE_VERSION} {stamp}".encode() + listing.rows.tobytes()).hexdigest()
+    key = hashlib.sha256(f"{CACHE_VERSION} {stamp} {framing.channels}".encode() + listing.rows.tobytes()).hexdigest()
     path = files.cache_folder() / "ranges" / key
-    found = json.loads(path.read_bytes()) if stamp and path.exists() else _measure(listing)
+    found = json.loads(path.read_bytes()) if stamp and path.exists() else _measure(listing, framing)
     if not found:
         return framing
     if stamp and not path.exists():
@@ -55,8 +58,8 @@ def fitted(framing: Framed, listing: Listing) -> Framed:
     return framing.model_copy(update=found | {"pixel_range": (float(low), float(high))})
 
 
-def _measure(listing: Listing) -> dict[str, Any]:
-    extents = list(_extents(listing))
+def _measure(listing: Listing, framing: Framing) -> dict[str, Any]:
+    extents = list(_extents(listing, framing))
     floats, whole = ([extent for extent in extents if extent.is_float == kind] for kind in (True, False))
     if any(extent.is_array and extent.low < 0 for extent in floats):
         raise TailwiseError(
@@ -88,19 +91,19 @@ def _ends(extents: list[_Extent]) -> tuple[float, float]:
     )
 
 
-def _extents(listing: Listing) -> Iterator[_Extent]:
+def _extents(listing: Listing, framing: Framing) -> Iterator[_Extent]:
     items = listing.source.fetch(listing.rows)
     with (
         ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool,
         progress.bar("Checking the images' depth", len(listing)) as advance,
     ):
         while block := list(islice(items, 64)):
-            yield from filter(None, pool.map(_extent, block))
+            yield from filter(None, pool.map(partial(_extent, framing), block))
             advance(len(block))
 
 
-def _extent(item: Item) -> _Extent | None:
-    deep = deep_values(item.read())
+def _extent(framing: Framing, item: Item) -> _Extent | None:
+    deep = deep_values(item.read(), framing.channels)
     if deep is None:
         return None
     values = deep.values[np.isfinite(deep.values)]
@@ -109,5 +112,5 @@ def _extent(item: Item) -> _Extent | None:
     stray = min(3 + values.size // 10_000, values.size // 20)
     ends = [0, values.size - 1, stray, values.size - 1 - stray]
     low, high, inner_low, inner_high = map(float, np.partition(values, ends)[ends])
-    is_array = not isinstance(item.content, Path | bytes | Image.Image)
+    is_array = not isinstance(item.content, Path | bytes | Image.Image | Crop)
     return _Extent(low, high, inner_low, inner_high, values.dtype.kind == "f", is_array)

@@ -1,12 +1,13 @@
 """A look at some of the images before the long work. Their files stay on the shelf, and are not read again."""
 
-from contextlib import suppress
-
 import numpy as np
 
-from tailwise.data.images.pictures import opens
-from tailwise.data.listing import SHELF_BYTES, Files, Listing
+from tailwise.common.progress import log
+from tailwise.data.images.pictures import opens, size_of
+from tailwise.data.listing import Files, Listing
+from tailwise.data.shelves import SHELF_BYTES
 
+_MEASURED, _MUCH = 32, 6  # images; and how many times they may be shrunk without a word
 _OF_OTHERS = 256  # images that are not files of their own
 
 
@@ -16,8 +17,7 @@ def sample(listing: Listing) -> np.ndarray:
         return np.arange(len(listing)) < _OF_OTHERS
     sizes, order = np.zeros(len(listing), dtype=np.int64), listing.in_turns(listing.counts)
     for position, row in enumerate(listing.rows.tolist()):
-        with suppress(OSError, ValueError):
-            sizes[position] = listing.source.paths[row].stat().st_size
+        sizes[position] = listing.source.shelf.size(listing.source.paths[row])
     is_taken = sizes == 0
     is_taken[order[sizes[order].cumsum() <= SHELF_BYTES]] = True
     return is_taken
@@ -35,3 +35,16 @@ def openable(listing: Listing) -> np.ndarray:
     look_at(is_taken := sample(listing))
     look_at(~is_taken & np.isin(listing.labels, listing.labels[~is_sound]))
     return is_sound
+
+
+def tell_of_shrinking(listing: Listing, side: int) -> None:
+    """Where the images are so much larger than the `side` that a model sees that a small defect would vanish."""
+    if not isinstance(listing.source, Files):
+        return
+    rows = listing.rows[sample(listing)]
+    sizes = (size_of(item.read()) for item in listing.source.fetch(rows[:: 1 + len(rows) // _MEASURED]))
+    if (factor := np.median([max(size) for size in sizes if size] or [0]) / side) >= _MUCH:
+        log.warning(
+            f"The images are shrunk {factor:.0f} times, to {side} pixels, which erases details of under about "
+            f"{factor:.0f} pixels. If those decide the class, train on boxes around them, or on tiles."
+        )

@@ -11,6 +11,7 @@ from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
 from tailwise.data.listing import Files, Indexed, Listing, item_of
 from tailwise.data.readers.found import Found
+from tailwise.data.tags import Marks
 
 _FORMS = "a path, a DataFrame, a tuple (images, labels), or a dataset of (image, label) pairs with a length"
 
@@ -38,6 +39,13 @@ def labels_of(values: Any) -> list[Any]:
     return list(map(_scalar, _by_position(values)))
 
 
+def _labels_or_marks(values: Any) -> list[Any]:
+    """Lists or sets of names are several labels an image."""
+    rows = list(_by_position(values))
+    are_names = all(isinstance(row, list | tuple | Set) and all(isinstance(n, str) for n in row) for row in rows)
+    return list(map(Marks.of, rows)) if are_names and rows else labels_of(rows)
+
+
 def _read_pair(images: Any, labels: Any) -> Listing:
     if len(images) != len(labels):
         raise TailwiseError(f"There are {len(images):,} images but {len(labels):,} labels.")
@@ -47,7 +55,7 @@ def _read_pair(images: Any, labels: Any) -> Listing:
             "The images and the labels have the same index in different orders. To pair them by index, pass "
             "labels.loc[images.index]; by position, labels.to_numpy()."
         )
-    images, labels = _by_position(images), labels_of(labels)
+    images, labels = _by_position(images), _labels_or_marks(labels)
     images = images if hasattr(images, "__getitem__") else list(images)
     if isinstance(images, Sequence | np.ndarray) and all(isinstance(image, str | os.PathLike) for image in images):
         return Listing.of(Files([Path(image).expanduser() for image in images]), labels)
@@ -106,5 +114,7 @@ def _scalar(label: Any) -> Any:
         label = label.reshape(-1).tolist()
         label = label[0] if len(label) == 1 else label
     if not isinstance(label, str | int | float) or label != label:
-        raise TailwiseError(f"Each image needs one label, a name or a number, not {str(label)[:60]}.")
+        raise TailwiseError(
+            f"Each image needs one label, a name or a number, or else a list of names, not {str(label)[:60]}."
+        )
     return label

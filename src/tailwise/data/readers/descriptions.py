@@ -7,7 +7,8 @@ from typing import Any
 
 from tailwise.common.errors import TailwiseError
 from tailwise.data import names
-from tailwise.data.readers import formats, opening
+from tailwise.data.readers import formats
+from tailwise.data.readers.opening import opening
 from tailwise.data.readers.table import as_text
 
 Pairs = Mapping[str, str] | Iterable[tuple[str, str]]

@@ -13,7 +13,8 @@ from urllib.parse import parse_qs, unquote
 from tailwise.common.errors import TailwiseError
 from tailwise.data.readers import splits
 from tailwise.data.readers.words import CONTAINERS
-from tailwise.data.walk import images_in
+from tailwise.data.shelves import Shelf
+from tailwise.data.walk import is_image
 
 Key = tuple[str, ...]
 _URL = re.compile(r"([a-z][a-z0-9+.-]+)://([^?#]*)", re.IGNORECASE)
@@ -39,8 +40,8 @@ class _Match(NamedTuple):
 class Finder:
     """A name may lack its extension or its leading folders, or be a URL or a full path from another computer."""
 
-    def __init__(self, root: Path) -> None:
-        self.root, self._above = root, _key(*root.resolve().parts)
+    def __init__(self, root: Path, shelf: Shelf | None = None) -> None:
+        self.root, self.shelf, self._above = root, shelf or Shelf(), _key(*root.resolve().parts)
 
     def direct(self, text: str) -> Path:
         """The path as it is written."""
@@ -51,7 +52,7 @@ class Finder:
         return self.root / (os.path.expanduser(text) if text[:2] == "~/" else text.replace("\\", "/"))  # noqa: PTH111
 
     def is_direct(self, text: str) -> bool:
-        return os.path.isfile(self.direct(text))  # noqa: PTH113  (Path raises for a name that is too long)
+        return self.shelf.has(self.direct(text))
 
     def knows(self, text: str) -> bool:
         """Whether any image has this name, in whichever folder."""
@@ -109,7 +110,7 @@ class Finder:
     def _images(self) -> dict[Path, Key]:
         """Each image's folders below the root."""
         depth, keys = len(self.root.parts), dict[Path, Key]()
-        images = images_in(self.root, skip_closed=True)
+        images = filter(is_image, self.shelf.files(self.root, skip_closed=True))
         return {
             path: keys.get(path.parent) or keys.setdefault(path.parent, _key(*path.parts[depth:-1])) for path in images
         }

@@ -13,7 +13,24 @@ from tailwise.data.readers import splits
 from tailwise.data.readers.found import Found, by_split
 from tailwise.data.readers.splits import Folders
 from tailwise.data.readers.words import CONTAINERS, plain
+from tailwise.data.shelves import Shelf
 from tailwise.settings import Reading
+
+_UNLABELLED = {
+    *("unlabelled", "unlabeled", "unsorted", "unclassified", "uncategorized", "uncategorised", "unannotated"),
+    *(
+        "notlabelled",
+        "notlabeled",
+        "nolabel",
+        "nolabels",
+        "tolabel",
+        "tosort",
+        "toreview",
+        "tobelabelled",
+        "tobelabeled",
+    ),
+    *("todo", "unlabelledimages", "unlabeledimages", "unlabelleddata", "unlabeleddata", "unsortiert"),
+}
 
 
 class Place(NamedTuple):
@@ -52,7 +69,7 @@ class Tree:
         return any(place.levels for place in self.places.values())
 
 
-def read(tree: Tree, reading: Reading) -> Found:
+def read(tree: Tree, reading: Reading, shelf: Shelf) -> Found:
     places = _places(tree, reading)
     trained = {mark[:-1] for mark, split in tree.marks.items() if split == "train"}
     beside = {
@@ -67,6 +84,14 @@ def read(tree: Tree, reading: Reading) -> Found:
         shown = some([image.relative_to(tree.root).as_posix() for image in loose], 3)
         log.warning(f"Ignoring images in {tree.root} that are in no class folder: {shown}.")
     places = {path: place for path, place in places.items() if place.levels}
+    waiting = {
+        path for path, place in places.items() if plain(place.levels[: reading.label_depth or 1][-1]) in _UNLABELLED
+    }
+    if waiting and not reading.exact_labels:
+        log.warning(
+            f"Ignoring folders of images without labels: {_listed(waiting)}. To learn them, pass --exact-labels."
+        )
+        places = {path: place for path, place in places.items() if path not in waiting}
     if not places:
         raise TailwiseError(
             f"{tree.root} has no class folders with images. Expected {tree.root}/CLASS/IMAGE, or a table of labels."
@@ -74,10 +99,11 @@ def read(tree: Tree, reading: Reading) -> Found:
     depth = _depth(tree.root, {place.levels for place in places.values()}, reading.label_depth)
     images = [image for image in tree.images if tree.folders(image) in places]
     own = [places[tree.folders(image)] for image in images]
-    listing = Listing.of(Files(images, tree.root), (place.levels[:depth][-1] for place in own))
+    listing = Listing.of(Files(images, tree.root, shelf), (place.levels[:depth][-1] for place in own))
     marks = [None if reading.ignores_splits else place.split for place in own]
     example = images[0].relative_to(tree.root).as_posix()
-    return Found(by_split(listing, marks), f"class folders ({example} is of the class {own[0].levels[:depth][-1]!r})")
+    about = f"class folders ({example} is of the class {own[0].levels[:depth][-1]!r})"
+    return Found(by_split(listing, marks), about, used=frozenset({"label_depth"}))
 
 
 def _listed(paths: set[Folders]) -> str:

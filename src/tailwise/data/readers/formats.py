@@ -1,39 +1,39 @@
 """Opening a label file, or a DataFrame, as tables."""
 
 import json
-import re
-import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tailwise.common.errors import TailwiseError
-from tailwise.data.readers import text, words
-from tailwise.data.readers.table import Table, as_text
+from tailwise.data.readers import text, words, workbooks
+from tailwise.data.readers.holding import content_of, text_of
+from tailwise.data.readers.table import Table
+from tailwise.data.shelves import Shelf
 
-if TYPE_CHECKING:
-    from python_calamine import CalamineWorkbook
-
-MAX_BYTES = 2**30
 _WORKBOOKS, _JSON_LINES = (".xlsx", ".xlsm", ".xls", ".ods"), (".jsonl", ".ndjson")
+_NO_TABLES = (".xml", ".yaml", ".yml", ".mat", ".pkl", ".npy", ".h5", ".hdf5", ".pt", ".db", ".sqlite", ".gz", ".pdf")
 SUFFIXES = (".csv", ".tsv", ".txt", ".json", *_JSON_LINES, *_WORKBOOKS)
 
 
-def read(path: Path, flagged: Sequence[str], is_file: Callable[[str], bool]) -> dict[str, Table]:
+def read(
+    path: Path, flagged: Sequence[str], is_file: Callable[[str], bool], shelf: Shelf | None = None
+) -> dict[str, Table]:
     """The file's one table under "", or several under their sheets' or keys' names."""
-    if path.stat().st_size > MAX_BYTES:
-        raise TailwiseError(f"{path} is too large for a label file; the limit is {MAX_BYTES >> 30} GiB.")
-    suffix = path.suffix.lower()
+    suffix, shelf = path.suffix.lower(), shelf or Shelf()
     if suffix in _WORKBOOKS:
-        return _workbook(path, flagged, is_file)
+        sheets = workbooks.read(content_of(path, shelf), path)
+        names = {name: f"{path}, sheet {name!r}" if len(sheets) > 1 else str(path) for name in sheets}
+        return {
+            n: Table.of_lines(names[n], list(enumerate(rows, 1)), flagged, is_file, "row") for n, rows in sheets.items()
+        }
     if suffix == ".numbers":
         raise TailwiseError(f"{path} is in Apple's own format. Export it as CSV in UTF-8.")
-    try:
-        content = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise TailwiseError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel: CSV UTF-8).") from error
-    if "\0" in content:
-        raise TailwiseError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel: CSV UTF-8).")
+    if suffix in _NO_TABLES:
+        raise TailwiseError(
+            f"{path} is in no format that tailwise reads. Pass its folder, or a table of paths and labels."
+        )
+    content = text_of(path, shelf)
     if suffix in (".json", *_JSON_LINES):
         return _json(content, str(path))
     return {"": text.read(content, str(path), flagged, is_file)}
@@ -55,43 +55,6 @@ def of_frame(frame: Any) -> Table:
     return Table.of_columns("the DataFrame", {name: frame[name].to_list() for name in frame.columns})
 
 
-def _workbook(path: Path, flagged: Sequence[str], is_file: Callable[[str], bool]) -> dict[str, Table]:
-    from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported
-
-    try:
-        with path.open("rb") as file:
-            book = CalamineWorkbook.from_filelike(file)
-        try:
-            sheets = {name: _rows(book, name, merges=True) for name in book.sheet_names}
-        except MergedCellsNotSupported:  # OpenDocument
-            if re.search(rb'number-rows-spanned="(?!1")', zipfile.Path(path, "content.xml").read_bytes()):
-                raise TailwiseError(f"{path} has cells that are merged over rows. Save it as .xlsx.") from None
-            sheets = {name: _rows(book, name, merges=False) for name in book.sheet_names}
-    except CalamineError as error:
-        raise TailwiseError(f"Cannot read the workbook {path}: {error}.") from error
-    return {
-        name: Table.of_lines(
-            f"{path}, sheet {name!r}" if len(sheets) > 1 else str(path),
-            list(enumerate(rows, 1)),
-            flagged,
-            is_file,
-            "row",
-        )
-        for name, rows in sheets.items()
-    }
-
-
-def _rows(book: "CalamineWorkbook", name: str, merges: bool) -> list[list[str]]:
-    """A cell that is merged downwards is stored once, but belongs to each of its rows that is not empty."""
-    sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
-    rows = [list(map(as_text, cells)) for cells in sheet.to_python(skip_empty_area=False)]
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
-        for row in rows[top + 1 : bottom + 1]:
-            if left < len(row) and any(row):
-                row[left] = rows[top][left]
-    return rows
-
-
 def _json(content: str, name: str) -> dict[str, Table]:
     """An array of records, an object of such arrays, or one record after another."""
     decoder, values, end, content = json.JSONDecoder(), [], 0, content.rstrip()
@@ -110,9 +73,7 @@ def _json(content: str, name: str) -> dict[str, Table]:
     elif len(values) == 1 and isinstance(values[0], dict):
         parts = {key: part for key, part in values[0].items() if isinstance(part, list) and part and _are_records(part)}
         if {"images", "annotations"} <= parts.keys():
-            raise TailwiseError(
-                f"{name} is in COCO's format. Make a table of each image's file name and its one label."
-            )
+            raise TailwiseError(f"{name} is like COCO, but has no categories.")
         if values[0] and all(map(words.names_image, values[0])):
             return {"": Table.of_columns(name, {"path": values[0].keys(), "label": values[0].values()}, "record")}
         if parts:

@@ -12,10 +12,11 @@ import pyarrow.parquet as pq
 
 from tailwise.common.errors import TailwiseError, some
 from tailwise.common.progress import log
-from tailwise.data.listing import Item, Listing, stamp_files
-from tailwise.data.readers import columns, split_columns, splits
+from tailwise.data.listing import Item, Listing
+from tailwise.data.readers import columns, labelling, split_columns, splits
 from tailwise.data.readers.found import Found, NoGroups, by_split
 from tailwise.data.readers.table import Table
+from tailwise.data.shelves import stamp_files
 from tailwise.settings import Reading
 
 _BATCH_BYTES = 2**24
@@ -109,12 +110,21 @@ def table_of(path: Path) -> tuple[Table, dict[int, list[str]]]:
         if any(value is not None and value not in range(-1, len(classes)) for value in values[name]):
             raise TailwiseError(f"{path} has labels beyond its {len(classes)} class names.")
         values[name] = [None if value in (None, -1) else classes[int(value)] for value in values[name]]
+    for name, about in features.items():  # a sequence of class labels
+        inner = (
+            about[0] if isinstance(about, list) and about else about.get("feature") if isinstance(about, dict) else None
+        )
+        if name in read and inner and _is_class_label(inner):
+            by_number = dict(enumerate(inner["names"]))
+            values[name] = [row and [by_number.get(value, value) for value in row] for row in values[name]]
     return Table.of_columns(str(path), values), {schema.names.index(name): classes for name, classes in named.items()}
 
 
 def read(paths: Sequence[Path], root: Path, reading: Reading) -> Found:
     """The files' names or folders below `root` give the splits, and so may a column."""
-    marks = {path: _split_of(path.relative_to(root)) if path != root else None for path in paths}
+    marks = {
+        path: splits.of_names(path.relative_to(root).with_suffix("").parts) if path != root else None for path in paths
+    }
     if "train" in marks.values() and None in marks.values() and not reading.ignores_splits:
         log.warning(f"Ignoring files that name no split: {some([path.name for path in paths if not marks[path]])}.")
         paths = [path for path in paths if marks[path]]
@@ -130,12 +140,7 @@ def read(paths: Sequence[Path], root: Path, reading: Reading) -> Found:
             )
         result |= found.splits
         abouts += [found.about] * bool(found.splits)
-    return Found(result, f"Parquet ({'; '.join(dict.fromkeys(abouts))})")
-
-
-def _split_of(path: Path) -> str | None:
-    found = set(map(splits.mentioned, path.with_suffix("").parts))
-    return next((split for split in (*splits.HELD, "train") if split in found), None)
+    return Found(result, f"Parquet ({'; '.join(dict.fromkeys(abouts))})", used=columns.FLAGS, label_files=paths)
 
 
 def _read_shards(paths: Sequence[Path], split: str | None, reading: Reading, *, is_optional: bool) -> Found:
@@ -152,11 +157,11 @@ def _read_shards(paths: Sequence[Path], split: str | None, reading: Reading, *, 
     table = Table(name, first.header, cells, list(range(sum(len(part) for part, _ in parts))), "row")
     group = table.flagged("--group-column", reading.group_column, NoGroups) if reading.group_column else None
     try:
-        labels = columns.labels(table, reading.label_column, [] if group is None else [group], named)
-    except columns.NoLabels:
+        labels = labelling.labels(table, reading, [] if group is None else [group], named)
+    except labelling.NoLabels:
         if not is_optional:
             raise
-        labels = columns.Chosen([], [""] * len(table), "")
+        labels = labelling.Labels([], [""] * len(table), "")
     listing = Listing.of(
         Shards(paths, image),
         (cell or None for cell in labels.cells),

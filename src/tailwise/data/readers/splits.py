@@ -88,3 +88,9 @@ def of_path(path: Folders, marks: dict[Folders, str]) -> str | None:
     """Where marks lie within each other, as in train/val/, the one that holds images back counts."""
     found = [marks[path[:depth]] for depth in range(1, len(path) + 1) if path[:depth] in marks]
     return next((split for split in (*HELD, "train") if split in found), None)
+
+
+def of_names(names: Iterable[str]) -> str | None:
+    """The split that a file's name and its folders mention. One that holds images back counts for more."""
+    found = set(map(mentioned, names))
+    return next((split for split in (*HELD, "train") if split in found), None)

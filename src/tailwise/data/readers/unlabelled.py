@@ -1,20 +1,24 @@
 """The images to predict: files, folders, tables of them, and images in memory."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tailwise.common.errors import TailwiseError
+from tailwise.common.errors import TailwiseError, some
 from tailwise.common.progress import log
+from tailwise.data import shelves
 from tailwise.data.images.depth import Unreadable
 from tailwise.data.listing import Item, is_one_file, item_of
-from tailwise.data.readers import columns, formats, is_parquet, opening, tables
+from tailwise.data.readers import annotations, box_columns, columns, formats, forms, tables
+from tailwise.data.readers.annotations import Annotated, Annotations
 from tailwise.data.readers.finder import Finder
+from tailwise.data.readers.forms import npz
+from tailwise.data.readers.holding import Holding
+from tailwise.data.readers.opening import holding_of, is_parquet, opening
 from tailwise.data.readers.table import Table
-from tailwise.data.walk import images_in
 from tailwise.settings import Reading
 
 
@@ -36,11 +40,16 @@ def items(images: Any, reading: Reading) -> Iterator[Item]:
 
 
 def _of_path(path: Path, reading: Reading, *, is_alone: bool) -> Iterable[Item]:
-    if path.is_dir():
-        if not any(images_in(path)):
-            raise TailwiseError(f"There are no images in {path}.")
-        return (Item(str(file), file) for file in images_in(path))
-    if path.suffix.lower() not in formats.SUFFIXES and not is_parquet(path):
+    if path.is_dir() or shelves.is_archive(path):
+        with opening():
+            holding = holding_of(path, reading)
+            if not holding.images:
+                raise TailwiseError(f"There are no images in {path}.")
+        if others := sorted({file.suffix.lower() for file in set(holding.files) - set(holding.images)} - {""}):
+            log.info(f"{path} has {len(holding.files) - len(holding.images):,} other files too ({some(others)}).")
+        shelf = holding.shelf if isinstance(holding.shelf, shelves.Archives) else shelves.Shelf(0)
+        return (Item(str(file), file, shelf) for file in holding.images)
+    if path.suffix.lower() not in (*formats.SUFFIXES, *forms.SUFFIXES, ".npz") and not is_parquet(path):
         return [Item(str(path), path)]
     try:
         with opening():
@@ -52,6 +61,11 @@ def _of_path(path: Path, reading: Reading, *, is_alone: bool) -> Iterable[Item]:
 
 
 def _of_table(path: Path, reading: Reading) -> Iterable[Item]:
+    if path.suffix.lower() == ".npz":
+        parts = ((split or "image", part["images"]) for split, part in npz.arrays_of(path).items())
+        return (Item(f"{path}, {split} {row}", image) for split, images in parts for row, image in enumerate(images))
+    if path.suffix.lower() in forms.SUFFIXES and (given := forms.read(Holding.around(path, reading.images), reading)):
+        return annotations.items(given)
     finder = tables.finder_for(path.parent, reading)
     if not is_parquet(path):
         found = tables.opened(path, reading, finder).values()
@@ -67,14 +81,19 @@ def _of_table(path: Path, reading: Reading) -> Iterable[Item]:
     return shards.fetch(np.arange(len(shards)))
 
 
-def _rows(table: Table, reading: Reading, finder: Finder) -> list[Item]:
+def _rows(table: Table, reading: Reading, finder: Finder) -> Iterable[Item]:
     if not len(table):
         return []
     paths = columns.paths(table, reading.path_columns, finder)
     hints = [table.columns[column] for column in table.filled(paths.columns) if len(table.values(column)) < len(table)]
     files = finder.find(paths.cells, hints)
-    if not any(map(os.path.isfile, files)):
+    if not any(map(finder.shelf.has, files)):
         raise tables.none_found(table, next(filter(None, paths.cells), ""), finder)
+    if (boxed := box_columns.read(table)) and any(boxed.boxes):
+        rows = groupby(zip(files, boxed.sizes, boxed.boxes, strict=True), key=lambda row: (row[0], row[1], not row[2]))
+        images = [Annotated(file, [(None, box) for *_, box in own], size) for (file, size, _), own in rows]
+        about = f"{table.name} as a table ({paths.about}, {boxed.about})"
+        return annotations.items(Annotations(about, images, finder.root, finder.shelf, ()))
     log.info(f"Read {table.name} as a table ({paths.about}): {len(table):,} images.")
     return [
         Item(str(file), file) if text else Item(table.where(row), Unreadable("no image is named"))

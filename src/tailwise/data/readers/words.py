@@ -9,11 +9,11 @@ from tailwise.data.walk import IMAGE_SUFFIXES
 # The likeliest first, and spelt as `plain` leaves them.
 PATHS = (
     *("path", "filepath", "imagepath", "imgpath", "filename", "file", "imagefile", "imagename", "image", "img"),
-    *("photo", "picture", "url", "imageurl", "imageid", "imgid", "photoid", "id", "name"),
+    *("photo", "picture", "url", "imageurl", "imageid", "imageindex", "imgid", "photoid", "id", "name"),
 )
 LABELS = (
     *("label", "labels", "finelabel", "class", "classname", "labelname", "category", "categoryname", "species"),
-    *("breed", "target", "diagnosis", "choice", "type", "classid", "labelid", "categoryid"),
+    *("breed", "target", "diagnosis", "choice", "type", "classid", "labelid", "categoryid", "tags", "findinglabels"),
 )
 FOLDERS = ("folder", "foldername", "folderpath", "subfolder", "dir", "directory", "dirname", "subdir", "relativepath")
 # Folders that say nothing of the images in them.

@@ -186,7 +186,8 @@ def _best(request: Request, listings: Mapping[str, Listing], needs_words: bool) 
             outcomes.append((second, test.frozen(fast(second))))
     if not is_settled() and (adapt := optional("adapt", request)):
         adapt = snug("adapt", adapt)
-        tried = resized("adapt", adapt, side and trial.brief_size(adapt))
+        # One of several labels is often a small part of the image, which a smaller size would lose.
+        tried = resized("adapt", adapt, None if training.tags else side and trial.brief_size(adapt))
         if "quarter_turns" not in request.wishes() and ranks.gathered(symmetries.lie_at_any_angle(tried, training))[0]:
             log.info("The images lie at any angle, so the adapters also learn from them turned.")
             adapt, tried = (
@@ -198,7 +199,9 @@ def _best(request: Request, listings: Mapping[str, Listing], needs_words: bool) 
         if outcome.beats(leading):
             best, leading = plan, outcome
     scores = {_name(plan): outcome.score for plan, outcome in outcomes}
-    reason = " The recipe ".join([_reason(scores, leading), *untried])
+    reason = " The recipe ".join(
+        [_reason(scores, leading, "Mean average precision" if training.tags else "Balanced accuracy"), *untried]
+    )
     return adapt if adapt and best.adapters else best, reason, scores
 
 
@@ -207,7 +210,7 @@ def _is_known_by_name(outcome: Outcome) -> bool:
     return outcome.by_names >= max(_KNOWN_BY_NAME * outcome.score, 2 / 3)
 
 
-def _reason(scores: Mapping[str, float], leading: Outcome) -> str:
+def _reason(scores: Mapping[str, float], leading: Outcome, measure: str) -> str:
     listed = "; ".join(f"{name}: {score:.1%}" for name, score in scores.items())
     if leading.score >= _NOTHING_TO_GAIN:
         verdict = "That leaves nothing to gain."
@@ -215,7 +218,7 @@ def _reason(scores: Mapping[str, float], leading: Outcome) -> str:
         verdict = f"The names alone get {leading.by_names:.1%}, so it knows these kinds, and no other was tried."
     else:
         verdict = "A later one is chosen only where it leads by more than the trial's noise."
-    return f"Balanced accuracy in a trial, on {leading.images:,} held-out images, was for {listed}. {verdict}"
+    return f"{measure} in a trial, on {leading.images:,} held-out images, was for {listed}. {verdict}"
 
 
 def _name(plan: Plan) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -17,9 +17,11 @@ from tailwise.common.errors import TailwiseError
 from tailwise.data.images.depth import Unreadable
 from tailwise.data.images.pictures import to_picture
 from tailwise.data.listing import Listing
+from tailwise.data.tags import YES, Tags
 from tailwise.engine import samplers
 from tailwise.engine.checkpoint import Checkpoint
 from tailwise.methods.learner import Watch
+from tailwise.metrics import tags
 from tailwise.metrics.scores import score
 from tailwise.networks.predictor import Predictor
 from tailwise.research.lesson import Lesson
@@ -28,8 +30,10 @@ from tailwise.trust import answering, holdout
 from tailwise.workflows.steps import adapting, describing, encoding
 from tailwise.workflows.steps.naming import Named
 from tailwise.workflows.steps.plan import Plan
+from tailwise.workflows.tagging import fitting
 
 FEWEST = 150
+_ITERATIONS = 100  # of L-BFGS, for several labels
 _IMAGES, _CLASSES, _HELD_OUT, _FEWEST_HELD_OUT = 1500, 40, 1 / 3, 30
 _STEPPED, _MOST_EPOCHS = 4000, 12  # images through the adapters' steps
 _LEAST_PATCHES, _MOST_PATCHES = 6, 10  # along a side: for any run, and for a trial of adapting
@@ -83,21 +87,28 @@ class Outcome(NamedTuple):
 class Trial:
     taught: Samples
     held: Samples
+    tags: Tags | None = None  # where an image may have several labels; the score is then mean average precision
 
     @classmethod
     def of(cls, plan: Plan, images: Listing) -> Self | None:
         """`plan`'s embeddings say which images look alike. None if too few can be held out."""
-        loaded, third = plan.encoder.load(images, plan.exact, strict=False), plan.with_(validation=_HELD_OUT)
+        loaded, third = (
+            plan.encoder.load(replace(images, tags=None), plan.exact, strict=False),
+            plan.with_(validation=_HELD_OUT),
+        )
         with progress.hushed():
             samples, is_new, *_ = entering.enter(loaded, None, 1, keep_copies=plan.settings.keep_copies)
             held = holdout.held_out(samples, is_new, third.settings, by_look=True)
         taught = samples.select(is_new & ~held).taught()
         if held.sum() < _FEWEST_HELD_OUT or len(taught.classes) < 2:
             return None
-        return cls(taught, samples.select(held).with_classes(taught.classes))
+        return cls(taught, samples.select(held).with_classes(taught.classes), images.tags)
 
     def frozen(self, plan: Plan) -> Outcome:
         taught, held = self._under(plan)
+        if self.tags:
+            both = taught.joined(held)
+            return self._of_tags(plan, both.with_states(self.tags.names, self.tags.states[both["position"]]))
         with progress.hushed(), ranks.apart():
             road = describing.with_words(plan, Catalogue(taught))[0].road(Lesson(taught, taught.is_learnt))
             predictor = Predictor(None, road.fit(Watch()).network, None)
@@ -116,14 +127,28 @@ class Trial:
         plan = plan.with_adapters(epochs=epochs, evaluate_every=epochs, epoch_share=1).with_(tensorboard=False)
         taught, held = self._under(plan)
         about: list[object] = [plan.as_dict() | {"head_settings": {}}, identity, taught.digest(), held.digest()]
+        about += [self.tags.states[taught["position"]].tolist()] if self.tags else []
         key = hashlib.sha256(json.dumps([__version__, str(plan.machine), about]).encode()).hexdigest()[:32]
         checkpoint = Checkpoint(path := files.cache_folder() / "trials" / f"{key}.safetensors", {})
         with suppress(TailwiseError):  # a damaged one is made anew
             checkpoint = Checkpoint.read(path) if path.exists() else checkpoint
         checkpoint = ranks.gathered(checkpoint)[0]
+        if self.tags:
+            adapters = adapting.train(plan, taught, held, checkpoint, self.tags)[0]
+            return self.frozen(replace(plan, encoder=replace(plan.encoder, adapters=adapters)))
         if len(checkpoint.history) < epochs:
-            adapting.train(plan, taught, held, checkpoint)
+            adapting.train(plan, taught, held, checkpoint, None)
         return self._outcome(checkpoint.history[-1]["validation"]["balanced_accuracy"])
+
+    def _of_tags(self, plan: Plan, both: Samples) -> Outcome:
+        is_held = np.arange(len(both)) >= len(self.taught)
+        problem = fitting.problem_of(fitting.with_texts(plan, Catalogue(both)), np.arange(len(both)))
+        logits = problem.logits(problem.solved([is_held], fitting.USUAL_DECAY, _ITERATIONS)[0])[is_held]
+        states = problem.states[is_held]
+        found = tags.measures(states, tags.Given(logits, logits > 0, is_held), np.ones((1, len(states))))
+        sizes = (states == YES).sum(0)[~np.isnan(found["average_precision"][0])]
+        value = float(np.nan_to_num(tags.means(found["average_precision"])[0]))
+        return Outcome(ranks.gathered(value)[0], len(states), len(sizes) ** 2 / (1 / sizes).sum() if len(sizes) else 1)
 
     def _under(self, plan: Plan) -> tuple[Samples, Samples]:
         both = encoding.again(self.taught.joined(self.held), plan.encoder, plan.exact)

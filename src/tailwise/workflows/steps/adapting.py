@@ -10,6 +10,7 @@ from tailwise.catalogue.samples import Samples
 from tailwise.common import progress, ranks
 from tailwise.common.progress import log
 from tailwise.data.listing import Listing
+from tailwise.data.tags import Tags
 from tailwise.encoders import adapting
 from tailwise.encoders.encoder import Encoder
 from tailwise.engine import samplers
@@ -57,7 +58,7 @@ def adapt(plan: Plan, frozen: Samples, listing: Listing, destination: Destinatio
     taught = samples.select(is_new & ~held).taught()
     rows, rng = np.flatnonzero(held), np.random.default_rng(plan.settings.seed)
     shown = samples.select(rows[samplers.by_roots(samples.examples(held), adapting.ON_CURVE, rng)])
-    adapters, levels = train(plan, taught, shown, checkpoint)
+    adapters, levels = train(plan, taught, shown, checkpoint, listing.tags)
     log.info("The adapters are fixed now, and become part of the encoder.")
     encoder = replace(plan.encoder, adapters=adapters).in_float(plan.exact.precision)
     plan = encoding.fastest(replace(plan, encoder=encoder), listing)
@@ -81,12 +82,18 @@ def _held_out(samples: Samples, among: np.ndarray, settings: Settings) -> tuple[
     return sampled | holdout.held_out(samples, among & ~sampled, half, by_look=True), sampled
 
 
-def train(plan: Plan, taught: Samples, shown: Samples, checkpoint: Checkpoint) -> tuple[bytes, np.ndarray]:
-    """The adapters' weights, and the curriculum's levels. Each epoch is scored on the images that are `shown`."""
+def train(
+    plan: Plan, taught: Samples, shown: Samples, checkpoint: Checkpoint, tags: Tags | None
+) -> tuple[bytes, np.ndarray]:
+    """The adapters' weights, and the curriculum's levels. Each epoch is scored on the images that are `shown`.
+
+    With `tags`, which are those of the images' source, their classes are only strata, and nothing is scored.
+    """
     assert plan.adapters is not None and plan.fixed is not None
+    shown, states = (shown.select(slice(0)), tags.states[taught["position"]]) if tags else (shown, None)
     pixels = encoding.again(taught.joined(shown), Encoder(plan.encoder.architecture), plan.machine)
     is_shown = np.arange(len(pixels)) >= len(taught)
     scored = {"validation": pixels.examples(is_shown)} if len(shown) else {}
     watch = Watch(checkpoint, scored, taught.sizes)
     data = pixels.select(~is_shown).with_classes(taught.classes)
-    return adapting.train(plan.adapters, plan.fixed, data, taught.examples(), watch)
+    return adapting.train(plan.adapters, plan.fixed, data, taught.examples(), watch, states)

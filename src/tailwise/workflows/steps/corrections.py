@@ -42,7 +42,7 @@ def read(data: Any, catalogue: Catalogue, plan: Plan, known: Sequence[str], *, r
     are_gone = lines and all(line.row is not None and not finder.knows(line.path) for line in lines)
     if not (are_gone or reviews.is_review(table)):
         return None
-    lines = _still_known(lines, table, catalogue)
+    lines = still_known(lines, table, catalogue)
     typed = _labels([table.columns[labels][line.number] for line in lines], known, settings)
     log.info(f"Read {table.name} as labels for {len(lines):,} of the model's own images, in {table.title(labels)}.")
 
@@ -52,24 +52,24 @@ def read(data: Any, catalogue: Catalogue, plan: Plan, known: Sequence[str], *, r
             continue
         is_dated = line.changes is not None and not relearn
         label, is_dropped = catalogue.decisions.follow(label, line.changes or 0) if is_dated else Meaning(label)
-        is_confirmed, dropped = _is_confirmed(table, line.number), dropped + is_dropped
-        if not is_dropped and (is_confirmed or label != samples.label_names[line.row]):
+        is_vouched, dropped = is_confirmed(table, line.number), dropped + is_dropped
+        if not is_dropped and (is_vouched or label != samples.label_names[line.row]):
             if touched.setdefault(line.row, label) != label:
                 label = _newer(samples, line, (touched[line.row], label), table)
-            touched[line.row], confirmed = label, confirmed | {line.row} if is_confirmed else confirmed
+            touched[line.row], confirmed = label, confirmed | {line.row} if is_vouched else confirmed
     if dropped:
         log.warning(f"Passing over {dropped:,} rows of classes that you dropped. To take them, pass --relearn.")
     rows = np.array(list(touched), dtype=np.int64)
     chosen = samples.select(rows)
     if not chosen.is_stored.all():
         chosen = _from_files(chosen, {line.row: line.path for line in lines}, rows, finder, plan)
-    label_set, is_vouched = columns.sets_of(touched.values()), np.isin(rows, list(confirmed))
-    chosen = chosen.marked(label_set=label_set, role=LEARNT, is_confirmed=is_vouched)
+    label_set, are_vouched = columns.sets_of(touched.values()), np.isin(rows, list(confirmed))
+    chosen = chosen.marked(label_set=label_set, role=LEARNT, is_confirmed=are_vouched)
     are_dated = all(line.changes is not None for line in lines)
     return Corrections(replace(chosen, classes=tuple(names.in_order(touched.values()))), are_dated)
 
 
-def _still_known(lines: Sequence[Line], table: Table, catalogue: Catalogue) -> list[Line]:
+def still_known(lines: Sequence[Line], table: Table, catalogue: Catalogue) -> list[Line]:
     """A row of an image that has been removed since is passed over. Any other that is unknown is refused."""
     decisions, known = catalogue.decisions, [line for line in lines if line.row is not None]
 
@@ -102,7 +102,7 @@ def _labels(cells: Sequence[str], known: Sequence[str], settings: Reading) -> li
     return [spelt.get(label, "") for label in cleaned]
 
 
-def _is_confirmed(table: Table, number: int) -> bool:
+def is_confirmed(table: Table, number: int) -> bool:
     if (column := table.column("confirmed")) is None:
         return False
     if (text := table.columns[column][number].strip().casefold()) not in _YES | _NO:

@@ -88,7 +88,7 @@ def with_words(plan: Plan, catalogue: Catalogue, *, fetch: bool = True) -> tuple
     wanted = {name: list(dict.fromkeys(map(words.plain, filter(None, own)))) for name, own in texts.items()}
     vectors = dict(catalogue.texts)
     if fetch and (missing := [text for own in wanted.values() for text in own if text not in vectors]):
-        vectors |= _embedded(missing, plan, is_needed=any(wanted[name][0] in missing for name in described))
+        vectors |= embedded(missing, plan, is_needed=any(wanted[name][0] in missing for name in described))
     vocabulary = {name: {text: vectors[text] for text in own if text in vectors} for name, own in wanted.items()}
     classes = (*samples.classes, *described)
     return replace(plan, vocabulary={name: own for name, own in vocabulary.items() if own}), replace(
@@ -99,7 +99,7 @@ def with_words(plan: Plan, catalogue: Catalogue, *, fetch: bool = True) -> tuple
     )
 
 
-def _embedded(texts: Sequence[str], plan: Plan, *, is_needed: bool) -> dict[str, np.ndarray]:
+def embedded(texts: Sequence[str], plan: Plan, *, is_needed: bool) -> dict[str, np.ndarray]:
     try:
         return dict(zip(texts, words.embedded(texts, plan.encoder, plan.origin), strict=True))
     except (words.NoTower, Unreachable) as error:

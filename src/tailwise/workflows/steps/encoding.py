@@ -26,7 +26,7 @@ Arrival = dict[str, Samples]  # under "train" and, where there are any, "validat
 
 
 def with_range(plan: Plan, training: Listing) -> Plan:
-    is_needed = plan.settings.pixel_range == "auto" and ranges.is_needed(training)
+    is_needed = plan.settings.pixel_range == "auto" and ranges.is_needed(training, plan.settings)
     return plan.with_range(training) if is_needed else plan
 
 
@@ -65,7 +65,8 @@ def load(listing: Listing, plan: Plan, classes: Sequence[str], framing: Framing 
     """It refuses to lose too many images of the `classes`."""
     samples = plan.encoder.load(listing, plan.exact, strict=plan.settings.strict, framing=framing)
     if not plan.settings.skip_unreadable:
-        unreadable.check(listing.with_classes(classes), samples.with_classes(classes).counts)
+        own = listing if listing.tags else listing.with_classes(classes)
+        unreadable.check(own, own.at(samples["position"]).counts)
     return samples
 
 
@@ -73,7 +74,7 @@ def encode(listings: Mapping[str, Listing], plan: Plan, known: Sequence[str] = (
     """The plan has a range afterwards, if there are deep images that the survey did not meet."""
     listing, settings = listings["train"], plan.settings
     # Having no range would refuse such an image, and any will do to find it.
-    is_open = settings.pixel_range == "auto" and not ranges.is_needed(listing)
+    is_open = settings.pixel_range == "auto" and not ranges.is_needed(listing, settings)
     for_now = settings.model_copy(update={"pixel_range": (0.0, 65535.0)}) if is_open else None
     training = load(listing, plan, listing.classes, for_now)
     if is_open and training["is_deep"].any():

@@ -12,6 +12,7 @@ from tailwise.catalogue.columns import Columns
 from tailwise.catalogue.samples import MARKS, Samples, table_of
 from tailwise.common.errors import TailwiseError, some, unknown
 from tailwise.common.progress import log
+from tailwise.data.images.crops import WHOLE_IMAGE
 from tailwise.data.images.decode import blocks
 from tailwise.data.images.fingerprints import FINGERPRINT
 from tailwise.data.listing import Item
@@ -87,12 +88,14 @@ def _named(trained: Trained, sets: Sequence[Samples], images: Any) -> tuple[list
         else:
             items += [(item, None) for item in unlabelled.items(part, Reading())]
     shown = {row["image"] for row in trained.records.mistakes}
+    boxes = []
     for (item, cell), error, mark in zip(items, *_examined([item for item, _ in items], trained), strict=True):
         name = cell or Path(item.name).as_posix()
         if error is None:
             if cell is None and not Path(name).is_absolute():
                 _check_is_meant(name, mark, sets)
             marks.append(mark)
+            boxes.append(item.box or WHOLE_IMAGE)
         elif rows := list(_of_name(name, sets)):
             named += rows
         elif name not in shown:
@@ -100,7 +103,8 @@ def _named(trained: Trained, sets: Sequence[Samples], images: Any) -> tuple[list
                 f"Cannot read {item.name or 'an image'}: {error}. The model knows no image of that name."
             )
     given = np.array(marks, FINGERPRINT)
-    return named, table_of(len(given), **{name: given[name] for name in MARKS}), [item for item, _ in items]
+    own = {name: given[name] for name in MARKS} | {"box": np.array(boxes, np.float32).reshape(-1, 4)}
+    return named, table_of(len(given), **own), [item for item, _ in items]
 
 
 def _examined(items: Sequence[Item], trained: Trained) -> tuple[list[str | None], list[np.ndarray]]:
@@ -122,6 +126,9 @@ def _of_name(name: str, sets: Sequence[Samples]) -> Iterator[Columns]:
     if stamped := unstamped(name):
         yield from (part.table.select(mask) for part in sets if (mask := part.ids == stamped[0]).any())
         return
+    for part in sets:
+        if len(files := np.unique(part["content"][[own.startswith(f"{name}#box=") for own in part["name"]]])) == 1:
+            yield part.table.select(part["content"] == files[0])
     masks = [
         np.array([own == name or (own.startswith(f"{name} (") and own.endswith(")")) for own in part["name"]], bool)
         for part in sets

@@ -26,7 +26,7 @@ def thumbnails(catalogue: Catalogue, wanted: Sequence[bytes], framing: Framing, 
         found.update(zip(samples.ids[list(items)].tolist(), as_thumbnails(items.values(), framing), strict=True))
         rows = np.setdiff1d(rows[samples.is_stored[rows] & (samples.labels[rows] >= 0)], list(items))
         squares = (Item("", pixels) for pixels in samples.select(rows).examples().pictures())
-        whole = framing.model_copy(update={"no_crop": True})
+        whole = framing.of_pixels()
         found.update(zip(samples.ids[rows].tolist(), as_thumbnails(squares, whole), strict=False))
     others = {own: picture for own, picture in catalogue.thumbnails.items() if spare and own in present}
     return dict([(own, picture) for own, picture in (found | others).items() if own and picture][:_MOST_THUMBNAILS])

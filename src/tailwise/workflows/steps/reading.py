@@ -7,7 +7,7 @@ from tailwise.common.errors import TailwiseError, some, unknown
 from tailwise.common.progress import log
 from tailwise.data import cuts, names
 from tailwise.data.listing import MAX_CLASSES, Listing
-from tailwise.data.readers import read_whole, respelt, unknown_labels
+from tailwise.data.readers import matched, read_whole, respelt, unknown_labels
 from tailwise.data.readers.found import NoGroups
 from tailwise.memory import quota
 from tailwise.settings import Settings
@@ -21,33 +21,48 @@ def read(
     *,
     needs_groups: bool = True,
     described: Iterable[str] = (),
+    several: bool = False,
 ) -> dict[str, Listing]:
     """The listings "train" and, if any, "validation" and "test".
 
     `known` are the classes of the model being extended, whose group column the new data need not have.
-    The other splits may also have classes that are only `described`.
+    The other splits may also have classes that are only `described`. The caller says if it can take `several` labels.
     """
     try:
         whole = read_whole(data, test, settings, known)
     except NoGroups:
         if needs_groups:
             raise
-        log.warning(f"The new data lacks the model's group column {settings.group_column!r}, so it is not grouped.")
-        whole = read_whole(data, test, settings.model_copy(update={"group_column": None}), known)
-    return cut(whole, settings, known, described)
+        source = f"column {settings.group_column!r}" if settings.group_column else "pattern"
+        log.warning(f"The new data lacks the model's group {source}, so it is not grouped.")
+        whole = read_whole(data, test, settings.ungrouped(), known)
+    if not (several and any(listing.tags for listing in whole.values())):
+        return cut(whole, settings, known, described)
+    listing = respelt(_training(whole), known, settings)
+    classes = list(dict.fromkeys([*known, *listing.label_sizes]))
+    names.warn_of(classes, classes[len(known) :])
+    others = {split: respelt(part, classes, settings) for split, part in whole.items() if split not in ("train", "all")}
+    return {"train": listing} | {split: matched(part, classes, settings)[0] for split, part in others.items()}
+
+
+def _training(splits: Mapping[str, Listing]) -> Listing:
+    if (listing := splits.get("train") or splits.get("all")) is None:
+        raise TailwiseError(
+            f"The data has no training split, only: {', '.join(splits)}. To train on that, pass --split-column none."
+        )
+    return listing
 
 
 def cut(
     whole: Mapping[str, Listing], settings: Settings, known: Sequence[str] = (), described: Iterable[str] = ()
 ) -> dict[str, Listing]:
     """The part of the data that a run with `settings` takes."""
-    splits = dict(whole)
-    listing = splits.pop("train", None) or splits.pop("all", None)
-    if listing is None:
+    if any(listing.tags for listing in whole.values()):
         raise TailwiseError(
-            f"The data has no training split, only: {', '.join(splits)}. To train on that, pass --split-column none."
+            "Streams and studies take one label an image, and this data has several. Use `tailwise train`."
         )
-    listing = respelt(listing, known, settings)
+    splits = {split: listing for split, listing in whole.items() if split not in ("train", "all")}
+    listing = respelt(_training(whole), known, settings)
     if settings.classes is not None:
         listing = cuts.subset_of_classes(listing, settings.classes)
     if settings.reserve:  # in place of all other splits, so that a search cannot see the test images
@@ -55,6 +70,11 @@ def cut(
         splits = {"validation": reserved}
     if settings.imbalance is not None:
         listing = cuts.long_tail(listing, settings.imbalance)
+    if len({*known, *listing.classes}) == 1 and any(len(part.classes) > 1 for part in splits.values()):
+        raise TailwiseError(
+            f"The training split has only the class {listing.classes[0]!r}, and a classifier needs two or more. "
+            "To learn from the other splits too, pass --split-column none."
+        )
     classes = checked_classes([*known, *listing.classes], settings)
     names.warn_of(classes, classes[len(known) :])
     classes += [name for name in described if not names.among(classes, [name])]

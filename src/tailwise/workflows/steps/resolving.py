@@ -36,7 +36,7 @@ RecipeName = str | os.PathLike[str]
 Layer = Mapping[str, Any]
 # These belong to one run or one data set.
 _NOT_INHERITED = {*Runtime.model_fields, *Reading.model_fields, *Cutting.model_fields, "levels"}
-_NOT_INHERITED -= {"ignore_labels", "exact_labels", "group_column"}
+_NOT_INHERITED -= {"ignore_labels", "exact_labels", "group_column", "group_pattern", "several_labels", "whole_images"}
 _OF_STEPS = idle.OF_SCHEDULE - {"epochs", "weight_decay"}
 
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from tailwise.catalogue.samples import Samples
 from tailwise.common.escaping import for_spreadsheet
-from tailwise.data.readers import formats, opening, words
+from tailwise.data.readers import formats, words
+from tailwise.data.readers.opening import opening
 from tailwise.data.readers.table import Table
 from tailwise.trust.doubts import unstamped
 

@@ -1,0 +1,1 @@
+"""The road of a model whose images may have several labels. It has a head of sigmoids on a fixed encoder."""
