@@ -63,6 +63,8 @@ def test_a_separator_may_be_part_of_a_name(tmp_path):
         pairs(data, tmp_path)
     assert list(pairs(data, tmp_path, label_separator="none")["all"].values()) == names
     assert read_splits(data, Reading(), known=names)["all"].classes == tuple(names)
+    with pytest.raises(TailwiseError, match="has several labels an image"):
+        read_splits(data, Reading(), known=["sea lion", "Aves"])
 
 
 def test_columns_of_yes_and_no_keep_rows_with_none_and_uncertain_is_no_class(tmp_path):

@@ -132,7 +132,7 @@ def test_an_open_file_or_its_bytes_is_one_image(saved, photos):
 
 def test_the_classifier_takes_a_lone_path_for_one_image_and_opens_no_folder(frozen, photos):
     classifier = tailwise.Classifier(backbone=frozen["backbone"], settings={"epochs": 10}).fit(*DATA)
-    with mock.patch("tailwise.data.readers.unlabelled.holding_of", side_effect=AssertionError):
+    with mock.patch("tailwise.data.readers.unlabelled.is_image", side_effect=AssertionError):
         assert classifier.predict(str(min(photos.glob("test/red/*")))).tolist() == ["red"]
         with pytest.raises(TailwiseError, match="Cannot read"):
             classifier.predict([photos])

@@ -172,7 +172,8 @@ def test_a_review_finds_wrong_labels_and_corrections_outlast_the_old_table(made)
     right = {name: has(train, name).sum() for name in sorted(LIGHTS)}
     assert mended.counts == right == mended.extend(wrong).counts == mended.extend(doubts).counts
     assert not {one.path for one in doubts} & {one.path for one in mended.review()}
-    assert mended.extend(wrong, relearn=True).counts == model.counts
+    assert mended.extend(wrong, relearn=True).counts == model.counts == model.extend(doubts).counts
+    assert doubts[0].path not in [one.path for one in model.extend([doubts[0]._replace(confirmed=True)]).review()]
 
 
 def test_edits_last(made, model, tmp_path):
@@ -237,6 +238,14 @@ def test_auto_tries_adapters_by_average_precision(made, tmp_path, monkeypatch):
         and min(choice["trial"].values()) > 0.9
         and "Mean average precision" in choice["reasons"][0]
     )
+
+
+def test_names_and_descriptions_count(made, tower):
+    model = tailwise.train(made[1], **made[3] | {"backbone": tower}).extend(describe={"red": "a pink light"})
+    assert set(model._trained.catalogue.texts) == {"pink light", "green", "blue"}
+    assert model.evaluate(made[2])["mean_average_precision"] > 0.95
+    with pytest.raises(TailwiseError, match="'yellow' needs some images"):
+        model.extend(describe={"yellow": "a yellow light"})
 
 
 def test_what_is_for_one_label_says_so(made, model, saved, tmp_path):

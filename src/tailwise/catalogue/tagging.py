@@ -24,6 +24,13 @@ class Entered(NamedTuple):
     changed: int  # known images that have got another answer, or one more
 
 
+def with_all_labels(samples: Samples) -> Samples:
+    """Test images may have been asked about labels that the model is still to learn."""
+    return replace(
+        samples, classes=tuple(dict.fromkeys([*samples.classes, *sorted(NO_NAMES.union(*set(samples["asked"])))]))
+    )
+
+
 def renamed(samples: Samples, names: dict[str, str | None]) -> Samples:
     """A label that becomes None is dropped. Its images stay, for their other labels."""
     kept = {old: new for old, new in names.items() if new}

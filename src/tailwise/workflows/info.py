@@ -9,6 +9,7 @@ def info(trained: Trained) -> dict[str, Any]:
     catalogue, architecture = trained.catalogue, trained.network.architecture
     decisions, counts = catalogue.decisions, dict(zip(trained.classes, trained.counts.tolist(), strict=True))
     changes, points = decisions.changes, trained.calibration.operating_points
+    head = trained.run["settings"]["head_settings"] or trained.run["settings"]
     last = changes[-1] if changes else None
     parent = (last and last.parent) or trained.run["parent"]
     return {
@@ -25,7 +26,7 @@ def info(trained: Trained) -> dict[str, Any]:
             "image_size": architecture.image_size,
             "precision": trained.encoder.precision,
         },
-        "method": (trained.run["settings"]["head_settings"] or trained.run["settings"])["method"],
+        "method": "a logistic head for each label" if trained.has_several_labels else head["method"],
         "classes": [
             {
                 "name": name,

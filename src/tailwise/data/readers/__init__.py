@@ -88,7 +88,8 @@ def _read(data: Any, reading: Reading, known: Sequence[str]) -> tuple[Found, Rea
             found = opening.read(
                 data, reading.model_copy(update={"several_labels": True, "label_separator": finding.separator})
             )
-    if reading.several_labels or any(listing.tags for listing in found.splits.values()):
+    are_joined = reading is not given and found.is_typed and several.seem_joined(found.splits, known)
+    if reading.several_labels or are_joined or any(listing.tags for listing in found.splits.values()):
         if known and not reading.several_labels:
             raise TailwiseError(
                 f"{_name(data)} has several labels an image, and the model or its training data has one. If a "

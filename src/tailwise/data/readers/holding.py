@@ -34,6 +34,14 @@ def text_of(path: Path, shelf: Shelf, most: int = MAX_BYTES) -> str:
     raise TailwiseError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel: CSV UTF-8).")
 
 
+def is_image(path: Path, shelf: Shelf) -> bool:
+    """Scanners write DICOM with no extension, or with a number for one."""
+    if walk.is_image(path):
+        return True
+    is_bare = (not path.suffix or path.suffix[1:].isdecimal()) and path.name.upper() != "DICOMDIR"
+    return is_bare and shelf.has(path) and dicom.begins(shelf.head(path, dicom.HEAD))
+
+
 def _slim(record: dict[str, Any]) -> dict[str, Any]:
     for key in _BULKY:
         record.pop(key, None)
@@ -71,13 +79,8 @@ class Holding:
 
     @cached_property
     def images(self) -> list[Path]:
-        """Without masks. Scanners write DICOM with no extension, or with a number for one."""
-
-        def is_dicom(path: Path) -> bool:
-            is_bare = not path.suffix or path.suffix[1:].isdecimal()
-            return is_bare and path.name.upper() != "DICOMDIR" and dicom.begins(self.shelf.head(path, dicom.HEAD))
-
-        return masks.without([path for path in self.files if walk.is_image(path) or is_dicom(path)], self.shelf)
+        """Without masks."""
+        return masks.without([path for path in self.files if is_image(path, self.shelf)], self.shelf)
 
     @cached_property
     def by_stem(self) -> dict[str, list[Path]]:

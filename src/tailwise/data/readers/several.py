@@ -14,6 +14,12 @@ def could_be_split(known: Sequence[str]) -> bool:
     return any(separator in name for name in known for separator in "|;, +/&")
 
 
+def seem_joined(splits: Mapping[str, Listing], known: Sequence[str]) -> bool:
+    """Whether labels that were not split, since the `known` ones could be, have a separator that none of those has."""
+    others = [separator for separator in "|;" if not any(separator in name for name in known)]
+    return any(separator in name for listing in splits.values() for name in listing.classes for separator in others)
+
+
 def as_tags(splits: Mapping[str, Listing], known: Sequence[str]) -> dict[str, Listing]:
     """Classes become labels. An image of a class has that label, and none of the others that the data has."""
     every = tuple(names.in_order(name for listing in splits.values() for name in listing.label_sizes))

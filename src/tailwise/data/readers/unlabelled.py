@@ -1,5 +1,6 @@
 """The images to predict: files, folders, tables of them, and images in memory."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from pathlib import Path
@@ -16,9 +17,10 @@ from tailwise.data.readers import annotations, box_columns, columns, formats, fo
 from tailwise.data.readers.annotations import Annotated, Annotations
 from tailwise.data.readers.finder import Finder
 from tailwise.data.readers.forms import npz
-from tailwise.data.readers.holding import Holding
+from tailwise.data.readers.holding import Holding, is_image
 from tailwise.data.readers.opening import holding_of, is_parquet, opening
 from tailwise.data.readers.table import Table
+from tailwise.data.shelves import Shelf
 from tailwise.settings import Reading
 
 
@@ -42,13 +44,12 @@ def items(images: Any, reading: Reading) -> Iterator[Item]:
 def _of_path(path: Path, reading: Reading, *, is_alone: bool) -> Iterable[Item]:
     if path.is_dir() or shelves.is_archive(path):
         with opening():
-            holding = holding_of(path, reading)
-            if not holding.images:
+            shelf = Shelf(0)
+            if not (path.is_dir() and any(is_image(file, shelf) for file in shelf.files(path))):
+                shelf = holding_of(path, reading).shelf
+            if not any(is_image(file, shelf) for file in shelf.files(path)):
                 raise TailwiseError(f"There are no images in {path}.")
-        if others := sorted({file.suffix.lower() for file in set(holding.files) - set(holding.images)} - {""}):
-            log.info(f"{path} has {len(holding.files) - len(holding.images):,} other files too ({some(others)}).")
-        shelf = holding.shelf if isinstance(holding.shelf, shelves.Archives) else shelves.Shelf(0)
-        return (Item(str(file), file, shelf) for file in holding.images)
+        return _of_folder(path, shelf)
     if path.suffix.lower() not in (*formats.SUFFIXES, *forms.SUFFIXES, ".npz") and not is_parquet(path):
         return [Item(str(path), path)]
     try:
@@ -58,6 +59,17 @@ def _of_path(path: Path, reading: Reading, *, is_alone: bool) -> Iterable[Item]:
         if is_alone:
             raise
         return [Item(str(path), Unreadable(str(error).rstrip(".")))]  # such as notes.txt, caught by photos/*
+
+
+def _of_folder(folder: Path, shelf: Shelf) -> Iterator[Item]:
+    others = Counter[str]()
+    for file in shelf.files(folder):
+        if is_image(file, shelf):
+            yield Item(str(file), file, shelf)
+        else:
+            others[file.suffix.lower() or file.name] += 1
+    if others:
+        log.info(f"{folder} also has {others.total():,} files that are no images ({some(list(others))}).")
 
 
 def _of_table(path: Path, reading: Reading) -> Iterable[Item]:

@@ -37,7 +37,7 @@ Layer = Mapping[str, Any]
 # These belong to one run or one data set.
 _NOT_INHERITED = {*Runtime.model_fields, *Reading.model_fields, *Cutting.model_fields, "levels"}
 _NOT_INHERITED -= {"ignore_labels", "exact_labels", "group_column", "group_pattern", "several_labels", "whole_images"}
-_OF_STEPS = idle.OF_SCHEDULE - {"epochs", "weight_decay"}
+OF_STEPS = idle.OF_SCHEDULE - {"epochs", "weight_decay"}
 
 
 def for_training(recipe: RecipeName, given: Layer, *, may_idle: Collection[str] = ()) -> Plan:
@@ -94,7 +94,7 @@ def _solver(settings: Settings, method: Method) -> dict[str, str]:
     """What to change so that a convex head is solved by L-BFGS, unless steps are asked for or set up."""
     softmax, usual = fitting.as_softmax(settings, method), Settings.parse(recipes.read("frozen"))
     suits = settings.frozen and softmax and not softmax.reweights
-    suits = suits and all(getattr(settings, name) == getattr(usual, name) for name in _OF_STEPS)
+    suits = suits and all(getattr(settings, name) == getattr(usual, name) for name in OF_STEPS)
     solver = "lbfgs" if suits and settings.named().get("solver") != "steps" else "steps"
     return {} if solver == settings.solver else {"solver": solver}
 

@@ -19,7 +19,7 @@ from tailwise.store.records import Records
 from tailwise.store.trained import Trained
 from tailwise.trust import calibration, cutoffs, doubts
 from tailwise.trust.cutoffs import Held
-from tailwise.workflows.steps import concluding, pictures, recording
+from tailwise.workflows.steps import concluding, pictures, recording, resolving
 from tailwise.workflows.steps.plan import Plan
 from tailwise.workflows.tagging import fitting, judging
 
@@ -37,7 +37,10 @@ def check(plan: Plan, parent: Trained | None = None) -> None:
     unused = plan.given & {"method", "head", "rebalance", "imbalance", "classes", "reserve", "memory_budget", "solver"}
     unused |= {"memory"} & plan.given if settings.memory else set()
     unused |= {name for name in ("augment", "mix") if getattr(settings, name) not in ("none", "randaugment")}
-    if unused := unused - ({"method"} if parent else set()):
+    unused |= set() if plan.adapters else plan.given & resolving.OF_STEPS
+    if parent and settings.method == (parent.run["settings"]["head_settings"] or parent.run["settings"])["method"]:
+        unused -= {"method"}
+    if unused:
         raise TailwiseError(f"With several labels an image, there is no use for {some(sorted(unused))}. Leave it out.")
     if parent and not parent.catalogue.samples.is_stored.any():
         raise TailwiseError(

@@ -33,7 +33,7 @@ def edit(
     sets, names = {"": old.samples, **old.measured}, {**renamed, **dict.fromkeys(dropped)}
     masks = forgotten.rows if forgotten else [np.zeros(len(part), bool) for part in sets.values()]
     left = {
-        use: copies.numbered(tagging.renamed(part.select(~mask), names).marked(picture=-1))
+        use: copies.numbered(tagging.renamed(tagging.with_all_labels(part.select(~mask)), names).marked(picture=-1))
         for (use, part), mask in zip(sets.items(), masks, strict=True)
         if not (use and mask.all())
     }

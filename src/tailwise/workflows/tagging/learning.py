@@ -160,12 +160,9 @@ def _entered(
     ]
     measured = dict(catalogue.measured)
     for split in arrival.keys() - {"train"}:
-        before = measured.get(split)
-        every = tuple(dict.fromkeys(name for asked in set(before["asked"]) for name in sorted(asked))) if before else ()
+        before = tagging.with_all_labels(measured[split]) if split in measured else None
         with progress.hushed():
-            measured[split] = tagging.enter(
-                arrival[split], before and replace(before, classes=every), number, overrides=True
-            ).samples
+            measured[split] = tagging.enter(arrival[split], before, number, overrides=True).samples
     decisions = decisions.after(recording.dated([*changes, *described] or [Change("add")], parent))
     return replace(catalogue, samples=samples, decisions=decisions, measured=measured, answers={})
 
