@@ -11,6 +11,7 @@ from tailwise.cli.main import main
 from tailwise.common.progress import log
 from tests import worded
 from tests.helpers import ON_CPU, QUICK, colours, write_backbones, write_folders
+from tests.pillow_oracle import truncating_blend
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
@@ -75,6 +76,11 @@ def wide(tmp_path_factory):
     transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).save_pretrained(folder)
     transformers.BitImageProcessor(size={"shortest_edge": 16}, crop_size=16).save_pretrained(folder)
     return {"recipe": "frozen", "backbone": folder, "epochs": 10, "device": "cpu"}
+
+
+@pytest.fixture
+def papers_pillow(monkeypatch):
+    monkeypatch.setattr("PIL.Image.blend", truncating_blend)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The 22 operations on one Pillow image: what the tensor versions are tested, and timed, against."""
 
+import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 
@@ -42,3 +43,9 @@ PILLOW = {
     "translate-x": lambda image, s, sign: _affine(image, 1, 0, sign * 10 * s / 3, 0, 1, 0),
     "translate-y": lambda image, s, sign: _affine(image, 1, 0, 0, 0, 1, sign * 10 * s / 3),
 }
+
+
+def truncating_blend(first, second, share):
+    """`Image.blend` as it was when the papers were written. Newer releases round, and we keep to the papers."""
+    base, other = (np.asarray(image, np.float32) for image in (first, second))
+    return Image.fromarray((base + np.float32(share) * (other - base)).clip(0, 255).astype(np.uint8))

@@ -34,7 +34,7 @@ def test_resized_crops_match_pillow(rng):
     for image, crop, y, x, tall, wide in zip(
         images, crops, *random_boxes(40, 28, 40, np.random.default_rng(1)), strict=True
     ):
-        box = ImageOps.expand(pillow(image), 4).crop((x, y, x + wide, y + tall))
+        box = ImageOps.expand(pillow(image), 4).crop(tuple(map(int, (x, y, x + wide, y + tall))))
         # Pillow may take its two passes in either order, which changes the rounding. We take rows first.
         expected = box.resize((32, tall), Image.Resampling.BILINEAR).resize((32, 20), Image.Resampling.BILINEAR)
         assert pillow(crop).tobytes() == expected.tobytes()

@@ -89,6 +89,7 @@ def test_columns_of_yes_and_no_keep_rows_with_none_and_uncertain_is_no_class(tmp
         ),
         ("north/labels.csv", "file,species\n0.jpg,fox\n1.jpg,deer"),
         ("image_labels.mat", "binary"),
+        ("export.json", ""),
         ("{}.json", '{"shapes": []}'),
     ],
 )

@@ -8,8 +8,10 @@ from sklearn.datasets import load_sample_image
 
 from tailwise import TailwiseError
 from tailwise.augment import OPERATIONS, apply_operation, operations, random_operations
-from tests.pillow_oracle import PILLOW
+from tests.pillow_oracle import PILLOW, truncating_blend
 
+pytestmark = pytest.mark.usefixtures("papers_pillow")
+BLEND = Image.blend
 # Pillow rounds these two in floating point, and we in integers. All others must match exactly.
 TOLERANCE = {"detail": 1, "auto-contrast": 1}
 PHOTO = Image.fromarray(load_sample_image("china.jpg"))
@@ -104,3 +106,9 @@ def test_a_chain_applies_its_operations_in_turn_and_leaves_its_input_alone(rng):
 def test_bad_arguments_are_named(dtype, strength, skip, message, rng):
     with pytest.raises(TailwiseError, match=message):
         random_operations(torch.zeros(1, 3, 4, 4, dtype=dtype), strength, rng, skip=skip)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.55, 1.9])
+def test_the_papers_blend_is_within_a_level_of_the_installed_pillows(share):
+    old, new = (np.asarray(blend(PHOTO.rotate(180), PHOTO, share), int) for blend in (truncating_blend, BLEND))
+    assert np.isin(new - old, (0, 1)).all()

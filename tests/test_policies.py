@@ -45,6 +45,7 @@ def moved(fill, *matrix):
         ("autoaugment", [binned("sheary", 1, 1)], [moved(128, 1, 0, 0, k, 1, 0) for k in (0.3, -0.3)]),
     ],
 )
+@pytest.mark.usefixtures("papers_pillow")
 def test_a_sub_policy_has_pillows_outcomes_equally_often(policy, entries, outcomes, images, rng, monkeypatch):
     monkeypatch.setattr(policies, "sub_policies", lambda *_: [entries])
     monkeypatch.setattr(policies, "_table", policies._table.__wrapped__)

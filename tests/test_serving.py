@@ -104,7 +104,8 @@ def test_embeddings_are_the_catalogues_and_predictions_fill_a_data_frame(shipped
     stored = catalogue.examples(catalogue.label_names == "red").values()
     np.testing.assert_allclose(model.embed(images), stored, atol=1e-5)
     frame = pd.DataFrame(model.predict(shipped / "new"))
-    assert list(frame) == ["path", "label", "confidence", "error", "top", "unknown"] and frame.error.count() == 1
+    assert list(frame) == ["path", "label", "confidence", "error", "top", "unknown", "labels", "box"]
+    assert frame.error.count() == 1
     with pytest.raises(TailwiseError, match=r"damaged\.png"):
         model.embed(shipped / "new")
 

@@ -46,7 +46,7 @@ def solarize_add(images: Tensor, offset: np.ndarray) -> Tensor:
 
 
 def blend(base: Tensor, images: Tensor, factor: np.ndarray) -> Tensor:
-    """`base` at factor 0, `images` at factor 1, truncated to 8 bits as Pillow does."""
+    """`base` at factor 0, `images` at factor 1, truncated to 8 bits as Pillow did in the papers' time."""
     base = base.float()
     return (base + _per_image(factor, images, torch.float32) * (images - base)).clamp(0, 255).byte()
 

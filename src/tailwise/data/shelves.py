@@ -120,7 +120,8 @@ class Archives(Shelf):
                 f"{path} is past the limit of {MOST_MEMBERS:,} files, or of {MOST_NESTED} folders deep."
             )
         if parts and all(map(walk.is_visible, parts)):
-            self._members[path.joinpath(*parts)] = member
+            is_one_of_many = path in self._zips and len(self._paths) > 1  # and so may be named after a class
+            self._members[(path.with_suffix("") if is_one_of_many else path).joinpath(*parts)] = member
 
     def content(self, path: Path, most: int) -> bytes | None:
         return None if self.size(path) > most else self.head(path, self.size(path))

@@ -62,7 +62,7 @@ class Decided(NamedTuple):
                 yield Prediction(name or None, None, None, error, (), box=box)
                 continue
             top = tuple((classes[label], float(self.probabilities[row, label])) for label in best[row])
-            unknown = bool(self.is_far[row] or confidences[row] < min_confidence)
+            unknown = bool(self.is_far[row]) or float(confidences[row]) < min_confidence
             labels = () if unknown else tuple(compress(classes, is_chosen[row]))
             label = word_for_unknown(classes) if unknown else SEPARATOR.join(labels)
             yield Prediction(name or None, label, float(confidences[row]), None, top, unknown, labels, box)

@@ -11,9 +11,11 @@ from torch import Tensor
 from tailwise.catalogue import copies
 from tailwise.catalogue.samples import Samples
 from tailwise.data.examples import Examples
+from tailwise.data.images.crops import WHOLE_IMAGE
 
 _QUANTILE = 0.78  # docs/results-photos.md says how these two were chosen
 _MOST_OF_CLASS = 0.5
+_MOST_OF_BOXES = 0.1  # half a fold
 _NEIGHBOURS, _LEAF, _QUERIES, _REFERENCES = 8, 2048, 1024, 8192
 
 
@@ -25,7 +27,20 @@ def clusters(samples: Samples) -> np.ndarray:
     if (has_groups := samples.has_groups).all():
         return copies.related(samples)
     pairs = look_alikes(samples.examples(), copies.numbered(samples)["picture"])
-    return copies.related(samples, pairs[~has_groups[pairs].all(1)])
+    pairs = pairs[~has_groups[pairs].all(1)]
+    return copies.related(samples, pairs if (samples["box"] == WHOLE_IMAGE).all() else _bounded(samples, pairs))
+
+
+def _bounded(samples: Samples, pairs: np.ndarray) -> np.ndarray:
+    """An image's boxes are of several classes, so links within each class could chain all the images together."""
+    numbers = copies.related(samples)
+    sizes, is_kept = np.bincount(numbers), np.zeros(len(pairs), dtype=bool)
+    joined = DisjointSet(range(len(sizes)))
+    for place, ends in enumerate(numbers[pairs].tolist()):
+        first, second = (joined[end] for end in ends)
+        if (size := sizes[first] + sizes[second]) <= _MOST_OF_BOXES * len(samples) and joined.merge(first, second):
+            sizes[joined[first]], is_kept[place] = size, True
+    return pairs[is_kept]
 
 
 def look_alikes(data: Examples, pictures: np.ndarray) -> np.ndarray:

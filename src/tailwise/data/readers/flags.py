@@ -10,7 +10,7 @@ from tailwise.data.tags import Marks
 
 
 def is_uncertain(cell: str) -> bool:
-    return cell.replace("−", "-").replace(",", ".").removesuffix(".0") == "-1"
+    return cell[:1] in ("-", "−") and cell[1:2] == "1" and bool(words.truth(cell[1:]))
 
 
 def is_one(table: Table, column: int) -> bool:

@@ -49,6 +49,10 @@ def refuse_unread_labels(holding: Holding, reading: Reading) -> None:
         if len(names.intersection(re.split(rb"[\"',;<>/\\\t\r\n|]\s*|: ", head))) > 1:
             if not _is_table(path, holding, reading):
                 raise _refusal(path, "since it names the images")
+        elif not head and path.suffix.lower() in _TEXTS:
+            raise TailwiseError(
+                f"{path} is empty. If it was to hold labels, export it again. If not, pass --label-depth 1."
+            )
         elif path.suffix.lower() in _STORES and re.search(r"label|annot|timelapse", path.stem.lower()):
             raise _refusal(path, "by its name")
 

@@ -10,7 +10,18 @@ from typing import Any
 from tailwise.common.errors import TailwiseError, some
 from tailwise.common.progress import log
 from tailwise.data import shelves, walk
-from tailwise.data.readers import annotations, arrays, downloads, folders, formats, forms, leftovers, sidecars, tables
+from tailwise.data.readers import (
+    annotations,
+    arrays,
+    downloads,
+    folders,
+    formats,
+    forms,
+    leftovers,
+    sidecars,
+    splits,
+    tables,
+)
 from tailwise.data.readers.forms import npz
 from tailwise.data.readers.found import Found
 from tailwise.data.readers.holding import Holding
@@ -69,12 +80,22 @@ def read(data: Any, reading: Reading) -> Found:
 def holding_of(path: Path, reading: Reading) -> Holding:
     """Of a folder or an archive. A folder that has archives and no images stands for what is in those."""
     if not path.is_dir():
-        return Holding(path, shelves.of_archives([path]), reading.exclude)
+        return _unwrapped(Holding(path, shelves.of_archives([path]), reading.exclude))
     holding = Holding(path, Shelf(), reading.exclude)
     packed = list(filter(shelves.is_archive, holding.files))
     if not packed or holding.images or holding.ending(".parquet"):
         return holding
     return Holding(path, shelves.of_archives(packed), reading.exclude)
+
+
+def _unwrapped(holding: Holding) -> Holding:
+    """An archive mostly has one folder around everything. One of nothing but images is a class."""
+    names = [path.parts[len(holding.root.parts) :] for path in holding.everything]
+    if len({name[0] for name in names}) != 1 or len(names[0]) < 2 or splits.named(names[0][0]):
+        return holding
+    if all(len(name) == 2 for name in names) and all(map(walk.is_image, holding.everything)):
+        return holding
+    return replace(holding, root=holding.root / names[0][0])
 
 
 def _read_folder(holding: Holding, reading: Reading) -> Found:

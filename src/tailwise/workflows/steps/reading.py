@@ -70,7 +70,7 @@ def cut(
         splits = {"validation": reserved}
     if settings.imbalance is not None:
         listing = cuts.long_tail(listing, settings.imbalance)
-    if len({*known, *listing.classes}) == 1 and any(len(part.classes) > 1 for part in splits.values()):
+    if len({*known, *_training(whole).classes}) == 1 and any(len(part.classes) > 1 for part in splits.values()):
         raise TailwiseError(
             f"The training split has only the class {listing.classes[0]!r}, and a classifier needs two or more. "
             "To learn from the other splits too, pass --split-column none."

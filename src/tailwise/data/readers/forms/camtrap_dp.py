@@ -66,7 +66,7 @@ def _read(path: Path, tables: dict[str, Path], holding: Holding, reading: Readin
     ]
     about, used = f"Camtrap DP (groups by {reading.group_column or 'location'})", frozenset({"images", "group_column"})
     images = places.merged({path: images}, holding)
-    return Annotations(about, images, holding.root, holding.shelf, [path, *tables.values()], used)
+    return Annotations(about, images, holding.root, holding.shelf, [path, *tables.values()], used, is_typed=True)
 
 
 def _observed(observations: list[_Record], media: list[_Record]) -> Iterator[tuple[str, _Record]]:

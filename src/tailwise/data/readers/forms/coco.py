@@ -9,6 +9,7 @@ from tailwise.data.readers.annotations import IN_SHARES, Annotated, Annotations,
 from tailwise.data.readers.forms import places
 from tailwise.data.readers.found import NoGroups
 from tailwise.data.readers.holding import Holding
+from tailwise.data.readers.table import as_text
 from tailwise.settings import Reading
 
 
@@ -27,7 +28,7 @@ def read(holding: Holding, reading: Reading) -> Annotations | None:
 
 
 def _images(path: Path, document: dict[str, Any], holding: Holding, group: str) -> list[Annotated]:
-    names, records = {str(kind["id"]): str(kind["name"]) for kind in document["categories"]}, document["images"]
+    names, records = {str(kind["id"]): as_text(kind["name"]) for kind in document["categories"]}, document["images"]
     files, split = places.files_of([one["file_name"] for one in records], path, holding), places.split_of(path, holding)
     images = {
         str(one["id"]): Annotated(
