@@ -106,6 +106,13 @@ def test_sites_do_not_become_the_classes_beside_labels(name, text, tmp_path):
         }
 
 
+def test_a_model_that_was_saved_among_the_images_is_no_label_file(frozen, tmp_path):
+    images, labels = colours({"red": 12, "green": 12})
+    write_folders(root := tmp_path / "set", images, ["green", *labels[1:]])
+    model = tailwise.train(root, root / "model", **frozen)
+    assert model.review() and model.extend(root, strict=True).counts == model.counts
+
+
 def test_a_folder_of_unlabelled_images_is_no_class(tmp_path):
     touch(tmp_path, *SITES, "To label/1.jpg", "unlabeled/2.jpg")
     assert list(pairs(tmp_path, tmp_path)["all"]) == SITES

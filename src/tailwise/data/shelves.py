@@ -61,7 +61,11 @@ class Shelf:
 
     def beside(self, folder: Path) -> list[Path]:
         """The files that lie in it directly."""
-        return [path for path in walk.visible(folder) if not path.is_dir()] if folder.is_dir() else []
+        if not folder.is_dir():
+            return []
+        with os.scandir(folder) as entries:
+            names = sorted(entry.name for entry in entries if walk.is_visible(entry.name) and not entry.is_dir())
+        return [folder / name for name in names]
 
     def has(self, path: Path) -> bool:
         return os.path.isfile(path)  # noqa: PTH113  (Path raises for a name that is too long)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,6 +19,7 @@ from tailwise.data.shelves import Shelf
 
 MAX_BYTES = 2**30  # of a label file
 MOST_DOCUMENTS = 20  # more are notes on single images
+_OURS = re.compile(r"weights-[0-9a-f]+\.safetensors|checkpoint\.safetensors")
 _BULKY = ("segmentation", "keypoints")  # most of a COCO file, and of no use here
 
 
@@ -75,7 +77,10 @@ class Holding:
 
     @cached_property
     def files(self) -> list[Path]:
-        return [path for path in self.everything if not (self.exclude and walk.matching(self.name(path), self.exclude))]
+        """Without those that are excluded, or are a model's that was saved among the images."""
+        models = {path.parts[:-1] for path in self.everything if _OURS.fullmatch(path.name)} - {self.root.parts}
+        files = [path for path in self.everything if path.parts[:-1] not in models] if models else self.everything
+        return [path for path in files if not (self.exclude and walk.matching(self.name(path), self.exclude))]
 
     @cached_property
     def images(self) -> list[Path]:
