@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
+import numpy as np
+
 from tailwise.catalogue import columns
 from tailwise.catalogue.columns import NO_NAMES, Names
 from tailwise.catalogue.samples import Samples
@@ -116,6 +118,11 @@ class Decisions:
         keys = zip(*(column.tolist() for column in marks), strict=True)
         found = ([digest for digest in map(self.digest, dict.fromkeys(own)) if digest in self.barred] for own in keys)
         return {row: digests for row, digests in enumerate(found) if digests}
+
+    def are_forgotten(self, samples: Samples) -> np.ndarray:
+        """A mask of the rows that are to stay out under any label."""
+        rows = [row for row, digests in self.bars(samples).items() if NO_NAMES in map(self.barred.get, digests)]
+        return np.isin(np.arange(len(samples)), rows)
 
     def lifting(self, digests: Iterable[bytes]) -> Self:
         lifted = set(digests)

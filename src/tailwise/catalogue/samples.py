@@ -102,9 +102,7 @@ class Samples:
     @cached_property
     def states(self) -> np.ndarray:
         """Where an image may have several labels: YES, NO or UNASKED for each sample and class."""
-        cells = list(map(Marks, self["label_set"].tolist(), self["asked"].tolist()))
-        places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
-        return states_of(list(places), self.classes)[np.array([places[cell] for cell in cells], dtype=np.int64)]
+        return states_of(list(map(Marks, self["label_set"].tolist(), self["asked"].tolist())), self.classes)
 
     def with_states(self, classes: Sequence[str], states: np.ndarray) -> Self:
         distinct, back = np.unique(states, axis=0, return_inverse=True)

@@ -39,10 +39,7 @@ def renamed(samples: Samples, names: dict[str, str | None]) -> Samples:
 
 def heeded(arriving: Samples, decisions: Decisions) -> tuple[Samples, Samples]:
     """Under today's names, and without dropped labels or forgotten images. Those images come second."""
-    bars = decisions.bars(arriving)
-    is_forgotten = np.isin(
-        np.arange(len(arriving)), [row for row in bars if NO_NAMES in map(decisions.barred.get, bars[row])]
-    )
+    is_forgotten = decisions.are_forgotten(arriving)
     meanings = {name: decisions.todays(name) for name in arriving.classes}
     passed = [f"{is_forgotten.sum():,} images that you had it forget"] * bool(is_forgotten.any())
     passed += [f"the label {name!r}, which you dropped" for name, meaning in meanings.items() if meaning.is_dropped]

@@ -204,11 +204,9 @@ class Listing(Labelled):
         """A label that becomes None is left out, and so are the images that can have no other."""
         if self.tags is not None:
             return self.with_tags(self.tags.renamed(spelling))
-        classes = [spelling.get(name, name) for name in self.classes]
-        kept = [name for name in dict.fromkeys(classes) if name is not None]
-        position = {name: label for label, name in enumerate(kept)}
-        labels = np.array([-1 if name is None else position[name] for name in classes], np.int64)[self.labels]
-        return replace(self, classes=tuple(kept), labels=labels).select(labels >= 0)
+        kept = self.with_classes([name for name in self.classes if spelling.get(name, name) is not None])
+        classes = tuple(spelling.get(name) or name for name in kept.classes)
+        return replace(kept, classes=classes).with_classes(list(dict.fromkeys(classes)))
 
     def respelt(self, known: Sequence[str]) -> Self:
         """With labels spelt as in `known` where they differ from those only in case or spacing."""

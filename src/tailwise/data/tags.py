@@ -1,6 +1,7 @@
 """Several labels an image. For each label, an image has it, has it not, or was never asked about it."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -44,14 +45,13 @@ class Tags(NamedTuple):
     @classmethod
     def of(cls, cells: Sequence[object]) -> Self:
         """A cell that is no `Marks` is one label, or None."""
-        places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
-        distinct = [cell if isinstance(cell, Marks) else Marks.of([cell] * (cell is not None)) for cell in places]
-        order = names.in_order(name for marks in distinct for name in marks.labels | (marks.asked or frozenset()))
+        every = [cell if isinstance(cell, Marks) else Marks.of([cell] * (cell is not None)) for cell in cells]
+        order = names.in_order(name for marks in set(every) for name in marks.labels | (marks.asked or frozenset()))
         if len(order) > MAX_LABELS:
             raise TailwiseError(
                 f"The data has {len(order):,} labels; with several an image, the limit is {MAX_LABELS:,}."
             )
-        return cls(tuple(order), states_of(distinct, order)[[places[cell] for cell in cells]])
+        return cls(tuple(order), states_of(every, order))
 
     def renamed(self, spelling: Mapping[str, str | None]) -> Self:
         """Of labels that get one name, an image has that if it has any. One that becomes None is left out."""
@@ -65,13 +65,20 @@ class Tags(NamedTuple):
 
 
 def states_of(cells: Sequence[Marks], order: Sequence[str]) -> np.ndarray:
-    column, states = {name: place for place, name in enumerate(order)}, np.zeros((len(cells), len(order)), np.int8)
-    for row, (labels, asked) in enumerate(cells):
+    """A row for each cell. Equal cells are worked out once."""
+    places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
+    column, states = {name: place for place, name in enumerate(order)}, np.zeros((len(places), len(order)), np.int8)
+    for row, (labels, asked) in enumerate(places):
         if asked is not None:
             states[row] = UNASKED
             states[row, [column[name] for name in asked if name in column]] = NO
         states[row, [column[name] for name in labels if name in column]] = YES
-    return states
+    return states[np.array([places[cell] for cell in cells], dtype=np.int64)]
+
+
+def joined(labels: Sequence[str], mask: np.ndarray) -> str:
+    """Those in the `mask`, as an answer has them."""
+    return SEPARATOR.join(compress(labels, mask))
 
 
 def rarest(states: np.ndarray) -> np.ndarray:

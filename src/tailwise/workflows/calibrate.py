@@ -8,7 +8,6 @@ import numpy as np
 
 from tailwise.catalogue.answers import Answers
 from tailwise.catalogue.catalogue import FOLDS, TRIAL, Catalogue
-from tailwise.catalogue.columns import NO_NAMES
 from tailwise.catalogue.decisions import Change
 from tailwise.common.errors import TailwiseError
 from tailwise.common.progress import log
@@ -71,10 +70,9 @@ def calibrate(
 def _on_given_images(trained: Trained, plan: Plan, data: Any, options: Reading) -> tuple[Trained, Catalogue]:
     """They take the place of any that it was calibrated on before."""
     (images, others), catalogue = evaluate.read(trained, data, options, plan.exact), trained.catalogue
-    bars = catalogue.decisions.bars(images)
-    if forgotten := [row for row, own in bars.items() if NO_NAMES in map(catalogue.decisions.barred.get, own)]:
-        log.warning(f"Passing over {len(forgotten):,} images that you had it forget.")
-    images = images.select(np.delete(np.arange(len(images)), forgotten)).marked(phase=trained.phases)
+    if (is_forgotten := catalogue.decisions.are_forgotten(images)).any():
+        log.warning(f"Passing over {is_forgotten.sum():,} images that you had it forget.")
+    images = images.select(~is_forgotten).marked(phase=trained.phases)
     if not len(answers := evaluate.answers(trained, images, others, plan.exact)):
         raise TailwiseError("The model has learnt all of those images. Pass others, or leave DATA out.")
     own = trained.calibration

@@ -42,7 +42,7 @@ def read(trained: Trained, data: Any, options: Reading, hardware: Hardware) -> t
         bool({"group_column", "group_pattern"} & options.model_fields_set),
         decisions.known_names(trained.classes),
     )
-    options = as_trained(trained, options)
+    options = _as_trained(trained, options)
     if not is_named and not str(own).isdecimal():  # a position in another table
         options = options.model_copy(
             update={"group_column": own, "group_pattern": trained.run["settings"]["group_pattern"]}
@@ -52,7 +52,7 @@ def read(trained: Trained, data: Any, options: Reading, hardware: Hardware) -> t
     return copies.numbered(_loaded(trained, listing, options, hardware)), others
 
 
-def as_trained(trained: Trained, options: Reading) -> Reading:
+def _as_trained(trained: Trained, options: Reading) -> Reading:
     """For data of the kind that the model learnt."""
     whole_images = options.whole_images or trained.run["settings"].get("whole_images", False)
     return options.model_copy(update={"several_labels": trained.has_several_labels, "whole_images": whole_images})

@@ -1,7 +1,6 @@
 """`tailwise inspect`: looking a data set over without training on it."""
 
 from collections.abc import Iterator
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from tailwise.data.images.fingerprints import FINGERPRINT
 from tailwise.data.listing import Listing, files_of
 from tailwise.data.readers import read_all
 from tailwise.data.readers.tables import unlisted
-from tailwise.data.tags import SEPARATOR, YES
+from tailwise.data.tags import YES, joined
 from tailwise.settings import Framing, Reading
 
 
@@ -91,4 +90,4 @@ def inspect(data: Any, *, test: Any = None, **reading: Any) -> dict[str, Any]:
 def _labels(listing: Listing) -> Iterator[str]:
     if (tags := listing.tags) is None:
         return (listing.classes[label] for label in listing.labels)
-    return (SEPARATOR.join(compress(tags.names, row == YES)) for row in tags.states[listing.rows])
+    return (joined(tags.names, row == YES) for row in tags.states[listing.rows])

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from tailwise.catalogue import copies
 from tailwise.catalogue.decisions import Meaning
 from tailwise.catalogue.samples import Samples
 from tailwise.common.errors import TailwiseError
-from tailwise.data.tags import SEPARATOR, YES
+from tailwise.data.tags import YES, joined
 from tailwise.metrics import tags
 from tailwise.metrics.tags import Given
 
@@ -55,8 +54,7 @@ def compare(
     def listed(mask: np.ndarray) -> list[dict[str, str]]:
         columns = {"label": states == YES, "old": old.chosen, "new": new.chosen}
         return [
-            {"path": images["name"][row]}
-            | {key: SEPARATOR.join(compress(classes, own[row])) for key, own in columns.items()}
+            {"path": images["name"][row]} | {key: joined(classes, own[row]) for key, own in columns.items()}
             for row in np.flatnonzero(mask)
         ]
 

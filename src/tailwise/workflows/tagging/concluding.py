@@ -78,7 +78,8 @@ def concluded(
     limit = fit.limit and max(
         [fit.limit, *(np.quantile(answers[s].distances, 0.99) for s in {"calibration"} & {*answers})]
     )
-    held = [_held(answers, label, limit) for label in range(len(classes))]
+    unseen = [judging.fair(fit.answers), *(answers[name] for name in ("validation", "calibration") if name in answers)]
+    held = [_held(answers.get("calibration"), unseen, label, limit) for label in range(len(classes))]
     rules = dict(zip(classes, cutoffs.rules(held, (counts / (counts + others)).tolist()), strict=True))
     if parent and not recalibrates:
         rules |= {name: parent.calibration.labels[was[name]] for name in fit.unchanged}
@@ -116,7 +117,7 @@ def concluded(
     return concluding.reported(concluding.saved(trained, destination), destination)
 
 
-def _held(answers: Mapping[str, Answers], label: int, limit: float | None) -> Held:
+def _held(mine: Answers | None, unseen: Sequence[Answers], label: int, limit: float | None) -> Held:
     """The user's calibration images, if they have enough of it; or else all that are held out for validation."""
 
     def of(part: Answers) -> Held:
@@ -124,13 +125,9 @@ def _held(answers: Mapping[str, Answers], label: int, limit: float | None) -> He
         asked = (states != UNASKED) & ~np.isnan(logits)
         return Held(logits[asked], states[asked] == YES, part.distances[asked] > (limit or np.inf))
 
-    if "calibration" in answers and (own := of(answers["calibration"])).has.sum() >= cutoffs.FEWEST:
+    if mine and (own := of(mine)).has.sum() >= cutoffs.FEWEST:
         return own
-    parts = [
-        judging.fair(answers[FOLDS]),
-        *(answers[name] for name in ("validation", "calibration") if name in answers),
-    ]
-    return Held(*map(np.concatenate, zip(*map(of, parts), strict=True)))
+    return Held(*map(np.concatenate, zip(*map(of, unseen), strict=True)))
 
 
 def _recorded(plan: Plan, trained: Trained, catalogue: Catalogue) -> Trained:

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from tailwise.catalogue.answers import Answers
 from tailwise.catalogue.catalogue import FOLDS, Catalogue
 from tailwise.catalogue.samples import Samples
 from tailwise.common.progress import log
-from tailwise.data.tags import SEPARATOR, UNASKED, YES
+from tailwise.data.tags import UNASKED, YES, joined
 from tailwise.engine.hardware import Hardware
 from tailwise.metrics import tags
 from tailwise.metrics.tags import Given
@@ -76,10 +75,6 @@ def _wrong(of: Answers, decision: Decision) -> tuple[np.ndarray, np.ndarray, np.
     return states, chosen, np.where(is_wrong, np.where(states == YES, -odds, odds).clip(1e-3), 0)
 
 
-def _joined(classes: tuple[str, ...], mask: np.ndarray) -> str:
-    return SEPARATOR.join(compress(classes, mask))
-
-
 def mistakes(trained: Trained, of: Answers, most: int) -> Mapping[bytes, dict[str, Any]]:
     """The surest ones, by their ids."""
     states, chosen, against = _wrong(of, trained.decision())
@@ -87,8 +82,8 @@ def mistakes(trained: Trained, of: Answers, most: int) -> Mapping[bytes, dict[st
     return {
         of.of.ids[of.rows[place]]: {
             "image": of.of["name"][of.rows[place]],
-            "label": _joined(trained.classes, states[place] == YES),
-            "predicted": _joined(trained.classes, chosen[place]),
+            "label": joined(trained.classes, states[place] == YES),
+            "predicted": joined(trained.classes, chosen[place]),
             "confidence": float(1 / (1 + np.exp(-worst[place]))),
         }
         for place in np.argsort(-worst, kind="stable")[: min(most, np.count_nonzero(worst))]
@@ -104,8 +99,8 @@ def review(trained: Trained, catalogue: Catalogue, limit: int | None) -> list[Do
     return [
         Doubt(
             samples["name"][of.rows[place]],
-            _joined(classes, states[place] == YES),
-            _joined(classes, (states[place] == YES) ^ (against[place] >= min(_SURE, worst[place]))),
+            joined(classes, states[place] == YES),
+            joined(classes, (states[place] == YES) ^ (against[place] >= min(_SURE, worst[place]))),
             doubts.DOUBTFUL,
             round(float(worst[place]), 3),
             id=doubts.stamp(samples.ids[of.rows[place]], len(catalogue.decisions.changes)),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tailwise.catalogue import tagging
+from tailwise.catalogue import heeding, tagging
 from tailwise.catalogue.catalogue import Catalogue
 from tailwise.catalogue.decisions import Change, Decisions
 from tailwise.catalogue.samples import Samples
@@ -94,7 +94,7 @@ def extend(
         arrival = {"train": corrected} | _others(listings, plan)
     for split, images in arrival.items():
         if relearn:
-            decisions = decisions.lifting(digest for own in decisions.bars(images).values() for digest in own)
+            decisions = heeding.unheeded(images, decisions).decisions
             continue
         arrival[split], forgotten = tagging.heeded(images, decisions)
         if len(forgotten):
