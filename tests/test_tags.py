@@ -176,6 +176,15 @@ def test_a_review_finds_wrong_labels_and_corrections_outlast_the_old_table(made)
     assert doubts[0].path not in [one.path for one in model.extend([doubts[0]._replace(confirmed=True)]).review()]
 
 
+def test_a_label_that_a_review_brings_is_not_denied_by_its_untouched_rows(made):
+    wrong = made[1].copy()
+    wrong.loc[wrong.index[wrong.labels == "red"][:6], "labels"] = ""
+    model = tailwise.train(wrong, **made[3])
+    first, second, *rest = model.review()
+    extended = model.extend([first._replace(label="dim"), second._replace(confirmed=True), *rest], new_class="dim")
+    assert rest and np.sum(extended._trained.catalogue.samples.states[:, -1] != UNASKED) == 2
+
+
 def test_edits_last(made, model, tmp_path):
     train, gone = made[1], list(made[1].path[has(made[1], "red")][:3])
     model.edit(tmp_path / "m", rename={"red": "warm"}, drop="blue", forget=gone)

@@ -197,8 +197,8 @@ def _corrected(data: Any, catalogue: Catalogue, allowed: Sequence[str], *, relea
         }
         own[[classes.index(name) for name in samples["label_set"][row] - labels - later]] = NO
         own[[classes.index(name) for name in labels - samples["label_set"][row]]] = YES
-        own[len(samples.classes) :] = [YES if name in labels else NO for name in new]
     is_confirmed = np.array([corrections.is_confirmed(table, line.number) for line in lines], dtype=bool)
     log.info(f"Read {table.name} as labels for {len(lines):,} of the model's own images.")
-    chosen = samples.select(rows).with_states(classes, states).marked(is_confirmed=is_confirmed)
-    return chosen.select(is_confirmed | (states != UNASKED).any(1))
+    is_touched, of_new = is_confirmed | (states != UNASKED).any(1), states[:, len(samples.classes) :]
+    of_new[of_new == UNASKED] = NO  # whoever touched a row has looked at its image
+    return samples.select(rows).with_states(classes, states).marked(is_confirmed=is_confirmed).select(is_touched)
